@@ -1,0 +1,1 @@
+"""One module per group of tables. Its `rows()` yields a dict per row."""

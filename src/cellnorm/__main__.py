@@ -1,0 +1,3 @@
+from cellnorm.cli import main
+
+main()

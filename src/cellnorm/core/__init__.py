@@ -1,0 +1,1 @@
+"""What every method stands on: checked counts in row blocks, transforms and models."""

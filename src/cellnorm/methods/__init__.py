@@ -1,0 +1,1 @@
+"""One package per method: its options in `__init__`, and its `Model` in `model`."""

@@ -1,0 +1,1 @@
+"""Variable genes, principal components and coarse clusters, from any transform."""
