@@ -35,7 +35,7 @@ def test_residuals_match_scanpy(name, batch_key):
     adata, peer = dataset(name), dataset(name)
     model = cn.fit(adata, "pearson_residuals")
     cn.pp.highly_variable_genes(adata, model, n_top_genes=500, batch_key=batch_key)
-    # scanpy clips every batch at the first one's limit unless it is given batches one by one.
+    # Batch by batch, so that each is clipped at its own limit in every release of scanpy.
     batches = (
         [peer]
         if batch_key is None

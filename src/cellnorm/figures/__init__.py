@@ -1,0 +1,1 @@
+"""Drawing from plain data with matplotlib. `cellnorm.pl` and the report both use it."""
