@@ -41,19 +41,21 @@ def scanpy_residuals(path):
     return lambda: sc.experimental.pp.normalize_pearson_residuals(adata, inplace=False)
 
 
-def scanpy_recipe(path):
+def scanpy_recipe(path, n_genes):
     import scanpy as sc
 
     adata = anndata.read_h5ad(path)
-    return lambda: sc.experimental.pp.recipe_pearson_residuals(adata, n_top_genes=2000, n_comps=50)
+    return lambda: sc.experimental.pp.recipe_pearson_residuals(
+        adata, n_top_genes=n_genes, n_comps=50
+    )
 
 
-def recipe(path):
+def recipe(path, n_genes):
     adata = anndata.read_h5ad(path)
 
     def job():
         model = cn.fit(adata, "pearson_residuals")
-        cn.pp.highly_variable_genes(adata, model, n_top_genes=2000)
+        cn.pp.highly_variable_genes(adata, model, n_top_genes=n_genes)
         cn.pp.pca(adata, model, n_comps=50)
 
     return job
@@ -85,7 +87,10 @@ def rows():
                     scanpy,
                     run(scanpy_residuals),
                 ),
-                ("residuals, genes, PCA", run(recipe), scanpy, run(scanpy_recipe)),
+                *(
+                    (f"residuals, {n:,} genes, PCA", run(recipe, n), scanpy, run(scanpy_recipe, n))
+                    for n in (1000, 2000)  # The recipe's default, and ours.
+                ),
                 ("scran, given clusters", pooled, "scran (R)", scran),
                 ("PsiNorm", run(normalize, "psinorm"), "sparse R", psinorm),
             ]

@@ -43,9 +43,11 @@ class Block:
 
     def __post_init__(self) -> None:
         for name, dtype in (("data", np.float32), ("indices", np.int32), ("indptr", np.int64)):
-            view = np.ascontiguousarray(getattr(self, name), dtype=dtype).view()
-            view.flags.writeable = False
-            object.__setattr__(self, name, view)
+            array = np.ascontiguousarray(getattr(self, name), dtype=dtype)
+            if array.flags.writeable:
+                array = array.view()
+                array.flags.writeable = False
+            object.__setattr__(self, name, array)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Block, (*self.arrays, self.n_genes, self.start)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 
+from cellnorm.core import identity
 from cellnorm.core.dataset import Dataset, matches, positions
 from cellnorm.core.errors import InputError, listing, plural, warn
 from cellnorm.core.scaling import Scaling
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 TOTAL = "total_counts"
 """The column of `Model.cells` by which a model recognizes the cells that it was fitted to."""
 
+_WITNESSES = "witnesses"
 _GIVEN_AS_VALUES = "<values>"
 _LONGEST_OPTION = 100
 
@@ -130,12 +132,20 @@ class Model(ABC):
         genes_table = pd.DataFrame(dict(genes or {}), index=data.var.index)
         cells_table = _cell_table(data, cells or {})
         return cls(
-            options.name, params, cells_table, genes_table, {**(info or {})}, {**(bulky or {})}
+            options.name,
+            params,
+            cells_table,
+            genes_table,
+            {**(info or {})},
+            {**(bulky or {}), _WITNESSES: data.counts.survey.witnesses},
         )
 
     def select(self, genes: Array) -> Self:
         """Keep the genes at the given positions."""
-        return replace(self, genes=self.genes.iloc[genes])
+        if np.array_equal(genes, np.arange(len(self.genes))):
+            return self
+        bulky = {name: value for name, value in self.bulky.items() if name != _WITNESSES}
+        return replace(self, genes=self.genes.iloc[genes], bulky=bulky)
 
     def match(self, data: Dataset) -> Self:
         """Return the model for the cells and genes of `data`, in their order."""
@@ -196,12 +206,8 @@ class Model(ABC):
         data = data.select(shared)
         n_lacking = len(self.genes) - len(shared)
         rows = matches(data.obs.index, self.cells.index)
-        if (rows >= 0).all():
-            # Barcodes recur between data sets, so the totals must agree as well as the names.
-            fitted = self.cells[TOTAL].to_numpy()[rows]
-            excess = data.counts.totals - fitted
-            if ((excess if n_lacking else np.abs(excess)) <= 1e-6 * fitted).all():
-                return self.cells.iloc[rows]
+        if (rows >= 0).all() and self._recognizes(data, rows):
+            return self.cells.iloc[rows]
         if n_lacking > len(shared):
             raise self._too_few_genes(data, len(shared))
         model = self.select(matches(data.var.index, self.genes.index))
@@ -212,6 +218,17 @@ class Model(ABC):
                 "which count as zero in their depth."
             )
         return cells
+
+    def _recognizes(self, data: Dataset, rows: Array) -> bool:
+        """Barcodes recur between data sets, so the counts must agree as well as the names."""
+        totals = self.cells[TOTAL].to_numpy()[rows]
+        if len(data.var) == len(self.genes):
+            return identity.same_totals(data.counts, totals)
+        if _WITNESSES not in self.bulky or not identity.within_totals(data.counts, totals):
+            return False
+        genes, values = self.bulky[_WITNESSES][rows].T
+        columns = np.append(matches(self.genes.index, data.var.index), -1)[genes.astype(int)]
+        return identity.has_entries(data.counts, columns, values)
 
     def _too_few_genes(self, data: Dataset, n_shared: int) -> InputError:
         return InputError(

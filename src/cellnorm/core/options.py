@@ -48,6 +48,8 @@ class Options:
     title: ClassVar[str]
     """The name as prose."""
     citation: ClassVar[str]
+    command_defaults: ClassVar[dict[str, Any]] = {}
+    """Where the defaults of `cellnorm normalize` differ: of these options, and of its own flags."""
 
     layer: str | None = None
     assume_counts: bool = False
@@ -78,6 +80,10 @@ class Options:
 
     def output_genes(self) -> Column | None:
         """Return the mask of genes to write to `obsm`; `None` writes a layer of all genes."""
+        return None
+
+    def ranking_batches(self) -> Column | None:
+        """Return the groups within which the command ranks variable genes."""
         return None
 
     def require_positive(self, *names: str, infinite: bool = False) -> None:

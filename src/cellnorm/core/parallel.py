@@ -8,7 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 from cellnorm.core.config import thread_count
 
@@ -35,6 +37,22 @@ def vector_kernel(function: F) -> F:
     """Compile a `kernel` whose sums may be reordered, so that they run in SIMD registers."""
     flags = {"reassoc", "nsz", "arcp", "contract", "afn"}
     return njit(nogil=True, cache=True, error_model="numpy", fastmath=flags)(function)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """In a kernel, ask for `array[index]` to be cached. An index past the end is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(8).as_pointer())
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, flag(0), flag(3), flag(1)])  # Read, keep near, data.
+        return context.get_dummy_value()
+
+    return types.void(array, index), emit
 
 
 def thread_map(function: Callable[[S], T], items: Sequence[S]) -> Iterator[T]:

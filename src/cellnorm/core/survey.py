@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cellnorm.core.parallel import kernel, vector_kernel
+from cellnorm.core.parallel import kernel, prefetch, vector_kernel
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -25,6 +25,9 @@ class Survey:
     ----------
     totals, n_detected
         Each cell's sum, and its number of stored values.
+    witnesses
+        Cells x 2: the gene and the value of one entry of each cell, by which it can be
+        recognized in a subset of genes. An empty cell has -1.
     seen
         Whether each gene has a stored value.
     smallest, largest
@@ -42,6 +45,7 @@ class Survey:
 
     totals: Array
     n_detected: Array
+    witnesses: Array
     seen: Array
     smallest: float
     largest: float
@@ -55,13 +59,23 @@ class Survey:
     @classmethod
     def of(cls, block: Block) -> Survey:
         """Survey one block, which need not be valid."""
-        totals, seen = np.empty(block.n_cells), np.zeros(block.n_genes, dtype=np.bool_)
-        low, high, fractional, ordered, in_range = _scan(*block.arrays, totals, seen)
+        totals, seen = np.zeros(block.n_cells), np.zeros(block.n_genes, dtype=np.bool_)
+        witnesses = np.full((block.n_cells, 2), -1, dtype=np.float64)
+        low, high, fractional, ordered, in_range = _scan(*block.arrays, totals, witnesses, seen)
         smallest, largest = np.array([low, high], dtype=np.int32).view(np.float32).tolist()
         signs = _count_multiples(block) if fractional and low >= 0 else (0, 0, 0)
         n_detected = np.diff(block.indptr)
         return cls(
-            totals, n_detected, seen, smallest, largest, fractional, ordered, in_range, *signs
+            totals,
+            n_detected,
+            witnesses,
+            seen,
+            smallest,
+            largest,
+            fractional,
+            ordered,
+            in_range,
+            *signs,
         )
 
     @classmethod
@@ -70,6 +84,7 @@ class Survey:
         return cls(
             np.concatenate([part.totals for part in parts]),
             np.concatenate([part.n_detected for part in parts]),
+            np.concatenate([part.witnesses for part in parts]),
             np.any([part.seen for part in parts], axis=0),
             min(part.smallest for part in parts),
             max(part.largest for part in parts),
@@ -101,39 +116,47 @@ def _count_multiples(block: Block) -> tuple[int, int, int]:
 
 
 @vector_kernel
-def _scan_values(values: Array, bits: Array) -> tuple[float, int, int, bool]:
+def _scan_row(values: Array, bits: Array, genes: Array) -> tuple[float, int, int, bool, bool, int]:
     # Non-negative floats order as their bits do, and integer extremes vectorize. A negative
     # value has negative bits, and NaN lies beyond infinity.
-    total, low, high, fractional = 0.0, np.int32(0x7F800000), np.int32(0), False
-    for j in range(len(values)):
+    zero = np.int32(0)
+    total, low, high = np.float64(values[0]), bits[0] if values[0] != 0 else zero, bits[0]
+    fractional, ordered, top = np.floor(values[0]) != values[0], True, np.uint32(genes[0])
+    for j in range(np.uint64(1), np.uint64(len(values))):
         total += values[j]
-        low = min(low, bits[j] if values[j] != 0 else np.int32(0))
+        low = min(low, bits[j] if values[j] != 0 else zero)
         high = max(high, bits[j])
         fractional |= np.floor(values[j]) != values[j]
-    return total, int(low), int(high), fractional
+        ordered &= genes[j - np.uint64(1)] < genes[j]
+        top = max(top, np.uint32(genes[j]))
+    return total, int(low), int(high), fractional, ordered, int(top)
 
 
 @kernel
 def _scan(
-    data: Array, indices: Array, indptr: Array, totals: Array, seen: Array
+    data: Array, indices: Array, indptr: Array, totals: Array, witnesses: Array, seen: Array
 ) -> tuple[int, int, bool, bool, bool]:
     low, high, fractional, ordered, in_range = 0x7F800000, 0, False, True, True
-    bits = data.view(np.int32)
+    bits, line = data.view(np.int32), np.uint64(16)
     for cell in range(len(totals)):
-        first, stop = indptr[cell], indptr[cell + 1]
-        totals[cell], row_low, row_high, row_fractional = _scan_values(
-            data[first:stop], bits[first:stop]
-        )
-        low, high, fractional = min(low, row_low), max(high, row_high), fractional | row_fractional
-        genes = indices[first:stop]
-        later, top = genes[1:], np.uint32(0)
-        for j in range(len(later)):
-            ordered &= genes[j] < later[j]
-        for j in range(len(genes)):
-            top = max(top, np.uint32(genes[j]))
-        if top >= len(seen):
+        first, stop = np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])
+        if first == stop:
+            continue
+        row = _scan_row(data[first:stop], bits[first:stop], indices[first:stop])
+        totals[cell], low, high = row[0], min(low, row[1]), max(high, row[2])
+        fractional, ordered = fractional | row[3], ordered & row[4]
+        if row[5] >= len(seen):
             in_range = False
             continue
-        for j in range(len(genes)):
-            seen[np.uint32(genes[j])] = True
+        at = first + np.uint64(cell) * np.uint64(7919) % (stop - first)  # Spread over the genes.
+        witnesses[cell, 0], witnesses[cell, 1] = indices[at], data[at]
+        at = first
+        while at + line <= stop:  # The next row comes from memory while this one is marked.
+            prefetch(data, at + (stop - first))
+            prefetch(indices, at + (stop - first))
+            for j in range(line):
+                seen[np.uint32(indices[at + j])] = True
+            at += line
+        for j in range(at, stop):
+            seen[np.uint32(indices[j])] = True
     return low, high, fractional, ordered, in_range

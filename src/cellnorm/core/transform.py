@@ -12,7 +12,7 @@ from cellnorm.core.parallel import kernel, vector_kernel
 if TYPE_CHECKING:
     from cellnorm.core.block import Array, Block
 
-_TILE_VALUES = 2**17  # Dense values that stay in a core's cache.
+_TILE_VALUES = 2**18  # Dense values that stay in a core's cache.
 
 
 class Transform(ABC):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cellnorm.core.block import Array
 
 _LANCZOS_RATIO = 12  # Rows per pair wanted, from which Lanczos beats LAPACK's reduction.
+_SPARE_VECTORS = 4
 
 
 def leading_eigenpairs(gram: Array, k: int) -> tuple[Array, Array]:
@@ -22,9 +23,13 @@ def leading_eigenpairs(gram: Array, k: int) -> tuple[Array, Array]:
     else:
         from scipy.sparse.linalg import LinearOperator, eigsh
 
-        # The symmetric product reads half of the matrix, and memory sets its speed.
-        product = LinearOperator((n, n), lambda x: blas.dsymv(1.0, gram.T, x), dtype=np.float64)
+        # Memory sets the speed of Lanczos, so it reads one triangle in float32. Its vectors, with
+        # a few to spare, are then rotated to the exact ones in float64.
+        narrow, width = gram.astype(np.float32).T, k + _SPARE_VECTORS
+        product = LinearOperator((n, n), lambda x: blas.ssymv(1.0, narrow, x), dtype=np.float64)
         start = np.random.default_rng(0).standard_normal(n)
-        values, vectors = eigsh(product, k, which="LA", v0=start, ncv=2 * k + 20, tol=1e-9)
-    order = np.argsort(values)[::-1]
+        basis = eigsh(product, width, which="LA", v0=start, ncv=2 * width + 10, tol=1e-7)[1]
+        values, rotation = eigh(basis.T @ (gram @ basis))
+        vectors = basis @ rotation
+    order = np.argsort(values)[::-1][:k]
     return np.maximum(values[order], 0), vectors[:, order]

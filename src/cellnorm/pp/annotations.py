@@ -46,8 +46,8 @@ def annotate(
     `values` become a layer or, if they span only the genes of `mask`, an entry of `obsm`.
     """
     detach(adata)
-    _forget(adata, key)
     genes = model.genes if mask is None else model.genes.assign(in_obsm=mask)
+    _forget(adata, key, {*model.cells.columns, *genes.columns})
     for table, fitted in ((adata.obs, model.cells), (adata.var, genes)):
         for name in fitted.columns:
             table[f"{key}_{name}"] = fitted[name].array.copy()
@@ -90,12 +90,13 @@ def _columns(table: pd.DataFrame, key: str, names: list[str]) -> pd.DataFrame:
     return table[stored].set_axis(list(names), axis=1)
 
 
-def _forget(adata: AnnData, key: str) -> None:
+def _forget(adata: AnnData, key: str, rewritten: set[str]) -> None:
     if not provenance.is_record(record := adata.uns.get(key)):
         return
     for table, names in ((adata.obs, record["obs_columns"]), (adata.var, record["var_columns"])):
-        for name in table.columns.intersection([f"{key}_{name}" for name in names]):
-            del table[name]
+        for name in set(names) - rewritten:
+            if f"{key}_{name}" in table:
+                del table[f"{key}_{name}"]
     for matrices in (adata.layers, adata.obsm):
         if key in matrices:
             del matrices[key]

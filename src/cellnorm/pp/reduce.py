@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cellnorm.core import provenance, slots
+from cellnorm.core import identity, provenance, slots
 from cellnorm.core.dataset import Dataset, positions
 from cellnorm.core.errors import InputError
 from cellnorm.core.model import TOTAL, Model
@@ -63,8 +63,6 @@ def highly_variable_genes(
     data, model = fitted_data(adata, model, layer)
     batches = None if batch_key is None else data.labels(batch_key, "batch_key")
     columns = selection.variable_genes(data.counts, model, n_top_genes, batches)
-    if model.ranks_by == "variance":  # scanpy's plot needs the means of the counts.
-        columns["means"] = data.counts.gene_totals / data.counts.nonempty.sum()
     detach(adata)
     adata.var = adata.var.drop(columns=list(_SELECTION_COLUMNS), errors="ignore").assign(**columns)
     flavor = "pearson_residuals" if model.ranks_by == "variance" else "seurat"
@@ -141,7 +139,7 @@ def fitted_data(
         data = Dataset(data.counts.select(genes), adata.obs, adata.var)
     if not isinstance(model, str):
         return data, fitted.match(data)
-    if (data.counts.totals > (1 + 1e-6) * fitted.cells[TOTAL].to_numpy()).any():
+    if not identity.within_totals(data.counts, fitted.cells[TOTAL].to_numpy()):
         raise InputError(
             f"{slots.describe(adata, layer)} no longer holds the counts that {model!r} was fitted "
             "to. Name their place with `layer`, or run the method again."
