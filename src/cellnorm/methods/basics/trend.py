@@ -1,0 +1,82 @@
+"""The regression of log over-dispersion on log mean, with Student's t errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from cellnorm.core.parallel import vector_kernel
+from cellnorm.methods.basics.simd import exp
+
+if TYPE_CHECKING:
+    from cellnorm.core.block import Array
+
+DEGREES = 5.0
+"""Of freedom, of the errors."""
+
+_N_CENTRES = 10
+_WIDTH = 1.2  # Of each bump, in spacings.
+_LEAST_RANGE = 0.1
+_SHAPE = _SCALE = 2.0  # Of the inverse gamma prior on sigma2.
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A line plus Gaussian bumps at `centres`; `sigma2` is the errors' squared scale."""
+
+    centres: Array
+    beta: Array
+    sigma2: float
+
+    @classmethod
+    def flat(cls, m: Array) -> Self:
+        """Spread the centres over the range of `m`."""
+        centres = np.linspace(m.min(), max(m.max(), m.min() + _LEAST_RANGE), _N_CENTRES)
+        return cls(centres, np.zeros(_N_CENTRES + 2), 1.0)
+
+    def __call__(self, m: Array) -> Array:
+        return self.beta @ basis(m, self.centres)
+
+    def drawn(self, terms: Array, y: Array, rng: np.random.Generator) -> Trend:
+        """Take a Gibbs step, through the weights that make the errors normal."""
+        errors = y - self.beta @ terms
+        weights = rng.standard_gamma((DEGREES + 1) / 2, len(y))
+        weights *= 2 / (DEGREES + errors * errors / self.sigma2)
+        weighted = weights * y
+        factor, projection = _normal_equations(terms, weights, weighted)
+        squares = weighted @ y - projection @ projection
+        sigma2 = (_SCALE + squares / 2) / rng.standard_gamma(_SHAPE + len(y) / 2)
+        projection += np.sqrt(sigma2) * rng.standard_normal(len(projection))
+        return Trend(self.centres, lapack.dtrtrs(factor, projection)[0], sigma2)
+
+    def improved(self, terms: Array, moments: Array) -> Trend:
+        """Take an EM step, given each gene's expected weight, times 1, y and y squared."""
+        factor, projection = _normal_equations(terms, moments[0], moments[1])
+        squares = moments[2].sum() - projection @ projection
+        sigma2 = (2 * _SCALE + squares) / (2 * _SHAPE + terms.shape[1])
+        return Trend(self.centres, lapack.dtrtrs(factor, projection)[0], sigma2)
+
+
+def _normal_equations(terms: Array, weights: Array, weighted: Array) -> tuple[Array, Array]:
+    """Return the upper Cholesky factor R of the ridge regression, and R times its solution."""
+    gram = (terms * weights) @ terms.T
+    gram.flat[:: len(gram) + 1] += 1
+    factor = lapack.dpotrf(gram)[0]
+    return factor, lapack.dtrtrs(factor, terms @ weighted, trans=1)[0]
+
+
+@vector_kernel
+def basis(m: Array, centres: Array) -> Array:
+    """Return the trend's terms, one row each."""
+    out = np.empty((len(centres) + 2, len(m)))
+    for i in range(len(m)):
+        out[0, i], out[1, i] = 1.0, m[i]
+    sharpness = -0.5 / (_WIDTH * (centres[1] - centres[0])) ** 2
+    for k in range(len(centres)):
+        row, centre = out[k + 2], centres[k]
+        for i in range(len(m)):
+            row[i] = exp(sharpness * (m[i] - centre) ** 2)
+    return out

@@ -1,0 +1,108 @@
+"""Summaries and diagnostics of draws from a Markov chain."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from cellnorm.core.parallel import thread_map
+
+if TYPE_CHECKING:
+    from cellnorm.core.block import Array
+
+LEAST_ESS = 100
+MOST_RHAT = 1.05
+"""The usual guides to whether a chain has mixed."""
+
+_MASS = 0.95
+_CHUNK_VALUES = 2**18
+
+
+def summarize(draws: Array, *, diagnose: bool = True) -> pd.DataFrame:
+    """Return a row for each column of `draws`.
+
+    It has the `median` and the shortest 95% interval, `lower` to `upper`. `diagnose` adds the
+    effective sample size `ess`, Geweke's z as `geweke`, and the split, rank-normalized `rhat`.
+    """
+    step = max(_CHUNK_VALUES // len(draws), 1)
+
+    def rows(first: int) -> pd.DataFrame:
+        series = np.ascontiguousarray(draws[:, first : first + step].T, dtype=np.float64)
+        columns = _location(np.sort(series))
+        if diagnose:
+            folded = np.abs(series - columns["median"][:, None])
+            columns["ess"], columns["geweke"] = effective_size(series), _geweke(series)
+            columns["rhat"] = np.maximum(_split_rhat(series), _split_rhat(folded))
+        return pd.DataFrame(columns)
+
+    return pd.concat(thread_map(rows, range(0, draws.shape[1], step)), ignore_index=True)
+
+
+def effective_size(series: Array) -> Array:
+    """Return each row's effective sample size, which is 0 for a constant."""
+    with np.errstate(all="ignore"):
+        sizes = series.shape[1] * series.var(axis=1, ddof=1) / _spectrum_at_zero(series)
+    return np.where(np.ptp(series, axis=1) > 0, sizes, 0.0)
+
+
+def _location(ordered: Array) -> dict[str, Array]:
+    n, rows = ordered.shape[1], np.arange(len(ordered))
+    gap = int(np.clip(round(_MASS * n), 1, n - 1))
+    first = (ordered[:, gap:] - ordered[:, :-gap]).argmin(axis=1)
+    median = (ordered[:, (n - 1) // 2] + ordered[:, n // 2]) / 2
+    return {"median": median, "lower": ordered[rows, first], "upper": ordered[rows, first + gap]}
+
+
+def _spectrum_at_zero(series: Array) -> Array:
+    """Fit autoregressions by Levinson's recursion, and use the one that Akaike's rule prefers."""
+    n = series.shape[1]
+    centred = series - series.mean(axis=1, keepdims=True)
+    lags = range(min(n - 2, int(10 * np.log10(n))) + 1)
+    covariances = np.array([np.vecdot(centred[:, k:], centred[:, : n - k]) for k in lags]) / n
+    variance, weights = covariances[0], np.zeros((0, len(series)))
+    best, spectrum = n * np.log(variance), variance * n / (n - 1)
+    for order in lags[1:]:
+        explained = (weights * covariances[order - 1 : 0 : -1]).sum(axis=0)
+        last = (covariances[order] - explained) / variance
+        weights, variance = (
+            np.vstack([weights - last * weights[::-1], last]),
+            variance * (1 - last**2),
+        )
+        score = n * np.log(variance) + 2 * order
+        estimate = variance * n / (n - order - 1) / (1 - weights.sum(axis=0)) ** 2
+        best, spectrum = np.fmin(best, score), np.where(score < best, estimate, spectrum)
+    return spectrum
+
+
+def _geweke(series: Array) -> Array:
+    """Compare the means of the first tenth and the last half."""
+    n = series.shape[1]
+    early, late = series[:, : int(np.ceil(1 + 0.1 * (n - 1)))], series[:, (n + 1) // 2 - 1 :]
+    with np.errstate(all="ignore"):
+        variance = sum(_spectrum_at_zero(part) / part.shape[1] for part in (early, late))
+        return (early.mean(axis=1) - late.mean(axis=1)) / np.sqrt(variance)
+
+
+def _split_rhat(series: Array) -> Array:
+    n = series.shape[1]
+    half = n // 2
+    if n % 2:
+        series, n = np.delete(series, half, axis=1), n - 1
+    order = np.argsort(series)
+    ordered = np.take_along_axis(series, order, axis=1)
+    # A rejected proposal repeats a draw, and tied draws share their mean rank.
+    starts = np.ones(series.shape, dtype=bool)
+    starts[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    first = np.flatnonzero(starts)
+    lengths = np.diff(first, append=starts.size)
+    normal = special.ndtri((np.arange(2 * n - 1) / 2 + 1 - 3 / 8) / (n + 1 / 4))
+    scores = np.empty(series.shape)
+    tied = np.repeat(normal[2 * (first % n) + lengths - 1], lengths).reshape(series.shape)
+    np.put_along_axis(scores, order, tied, axis=1)
+    halves = scores.reshape(len(series), 2, half)
+    between = half * halves.mean(axis=2).var(axis=1, ddof=1)
+    with np.errstate(all="ignore"):
+        return np.sqrt((between / halves.var(axis=2, ddof=1).mean(axis=1) + half - 1) / half)
