@@ -16,14 +16,13 @@ from cellnorm.methods.basics.likelihood import Likelihood
 from cellnorm.methods.basics.trend import Trend
 from cellnorm.methods.scran import Scran
 from cellnorm.methods.scran.model import ScranModel
+from cellnorm.numerics.density import density_mode
 
 if TYPE_CHECKING:
     from cellnorm.core.block import Array, Block
 
 PRIOR_VARIANCE = 0.5
 """Of log mu and, without the regression, of log delta."""
-
-_DENSITY_POINTS = 512
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,8 @@ class Problem:
         """Set the empirical priors. The block holds whole counts, and no empty cell."""
         factors = _pooled_factors(block)
         if spikes is not None:
-            factors = factors * _mode(spikes.totals / spikes.molecules)
+            capture = spikes.totals / spikes.molecules
+            factors = factors * np.clip(density_mode(capture), capture.min(), capture.max())
         means = block.gene_totals(1 / factors) / block.n_cells
         m = np.log(np.maximum(means, means[means > 0].min()))
         trend = Trend.flat(m) if regression else None
@@ -85,20 +85,3 @@ def _pooled_factors(block: Block) -> Array:
         warnings.simplefilter("ignore", CellnormWarning)
         model = ScranModel.fit(Dataset(Counts.trusted(block), *tables), Scran(clusters=False))
     return model.size_factors
-
-
-def _mode(values: Array) -> float:
-    """Find the peak of a binned Gaussian kernel density, on the grids that R 4.2 uses."""
-    deviation = values.std(ddof=1)
-    spread = min(deviation, np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34) or deviation
-    if spread <= 1e-12 * values.max():
-        return float(np.median(values))
-    width, n = 0.9 * spread * len(values) ** -0.2, _DENSITY_POINTS
-    grid = np.linspace(values.min() - 7 * width, values.max() + 7 * width, n)
-    share, below = np.modf((values - grid[0]) / (grid[1] - grid[0]))
-    bins = np.bincount(np.r_[below, below + 1].astype(int), np.r_[1 - share, share], n)[:n]
-    distances = np.arange(1 - n, n) * 2 * np.ptp(grid) / (2 * n - 1)
-    density = np.convolve(bins, np.exp(-0.5 * (distances / width) ** 2), "valid")
-    points = np.linspace(values.min() - 3 * width, values.max() + 3 * width, n)
-    peak = points[np.interp(points, grid, density).argmax()]
-    return float(np.clip(peak, values.min(), values.max()))
