@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from cellnorm.core import checks
 from cellnorm.core.block import Array, Block
 from cellnorm.core.errors import InputError, plural, warn
-from cellnorm.core.source import Source, source_of
+from cellnorm.core.source import Source, source_of, tidy
 from cellnorm.core.survey import Survey
 
 if TYPE_CHECKING:
@@ -74,8 +76,8 @@ class Counts:
     @property
     def survey(self) -> Survey:
         """What the first pass found."""
-        if self._survey is None:
-            self._first_pass(_nothing, "Reading counts", 1)
+        if not self._surveyed():
+            list(self._first_pass(_nothing, "Reading counts", 1))
         assert self._survey is not None
         return self._survey
 
@@ -92,21 +94,25 @@ class Counts:
     @cached_property
     def gene_totals(self) -> Array:
         """Each gene's total, in float64."""
-        return self.sum(Block.gene_totals, "Summing genes")
+        memo = self._source.memo
+        if "gene_totals" not in memo:
+            memo["gene_totals"] = self.sum(Block.gene_totals, "Summing genes")
+        self._checked()
+        return memo["gene_totals"].copy()
 
     def map(
         self, function: Callable[[Block], T], label: str = "Fitting", min_cells: int = 1
     ) -> Iterable[T]:
         """Give `function(block)` for each block, in order. `min_cells` asks for larger blocks."""
-        if self._survey is None and not self._trusted:
-            return self._first_pass(function, label, min_cells)
-        return self._source.map(function, label, min_cells)
+        if self._trusted or self._surveyed():
+            return self._source.map(function, label, min_cells)
+        return list(self._first_pass(function, label, min_cells))
 
     def sum(
         self, function: Callable[[Block], Array], label: str = "Fitting", min_cells: int = 1
     ) -> Array:
         """Add up `function(block)` in float64, in block order."""
-        parts = iter(self.map(function, label, min_cells))
+        parts = self._stream(function, label, min_cells)
         total = np.array(next(parts), dtype=np.float64)
         for part in parts:
             total += part
@@ -114,7 +120,14 @@ class Counts:
 
     def per_cell(self, function: Callable[[Block], Array], label: str = "Fitting") -> Array:
         """Join `function(block)`, which has one row per cell of the block."""
-        return np.concatenate(list(self.map(function, label)))
+        parts = self._stream(function, label, 1)
+        first = np.asarray(next(parts))
+        out, filled = np.empty((self.n_cells, *first.shape[1:]), first.dtype), 0
+        for part in map(np.asarray, chain([first], parts)):
+            out = out.astype(np.result_type(out, part), copy=False)
+            out[filled : filled + len(part)] = part
+            filled += len(part)
+        return out[:filled]
 
     def map_groups(
         self, function: Callable[[Block, int], T], groups: Sequence[Array], label: str = "Fitting"
@@ -138,7 +151,7 @@ class Counts:
         return Counts.trusted(self._checked().select(genes))
 
     def apply(self, transform: Transform) -> Any:
-        """Return the transformed matrix in float32: CSR if the transform is sparse."""
+        """Return the transformed matrix in float32: CSR if sparse, and lazy if the counts are."""
         return self._checked().apply(transform)
 
     def check_room(self, n_genes: int) -> None:
@@ -150,28 +163,42 @@ class Counts:
             _ = self.survey
         return self._source
 
-    def _first_pass(self, function: Callable[[Block], T], label: str, min_cells: int) -> list[T]:
-        surveys, results = [], []
+    def _stream(self, function: Callable[[Block], T], label: str, min_cells: int) -> Iterator[T]:
+        """Like `map`, but holding no results: the checks end only when the last is taken."""
+        if self._trusted or self._surveyed():
+            return self._source.map(function, label, min_cells)
+        return self._first_pass(function, label, min_cells)
+
+    def _surveyed(self) -> bool:
+        """Whether the first pass was made, here or in an earlier call on the same file."""
+        if self._survey is None and not self._trusted and "survey" in (memo := self._source.memo):
+            self._accept(*memo["survey"])
+        return self._survey is not None
+
+    def _first_pass(
+        self, function: Callable[[Block], T], label: str, min_cells: int
+    ) -> Iterator[T]:
+        surveys, untidy = [], False
         visit = partial(_survey_then, function, self._trusted)
-        for survey, result in self._source.map(visit, label, min_cells):
+        for survey, tidied, result in self._source.map(visit, label, min_cells):
             if not survey.in_range:
                 raise InputError(f"{self._name} is damaged: it has entries outside its columns.")
             if problem := checks.invalid_values(survey):
                 raise InputError(f"{self._name} {problem}. {self._elsewhere()}")
-            if not result:
-                break
             surveys.append(survey)
-            results += result
+            untidy |= tidied
+            yield from result
+        if self._trusted:
+            self._survey = Survey.join(surveys)
         else:
-            whole = Survey.join(surveys)
-            if not self._trusted:
-                self._judge(whole)
-            self._survey = whole
-            return results
-        if not all(self._source.map(_in_range, label)):
-            raise InputError(f"{self._name} is damaged: it has entries outside its columns.")
-        self._source = self._source.tidied()
-        return self._first_pass(function, label, min_cells)
+            self._source.memo["survey"] = found = Survey.join(surveys), untidy
+            self._accept(*found)
+
+    def _accept(self, survey: Survey, untidy: bool) -> None:
+        self._judge(survey)
+        self._survey = deepcopy(survey)
+        if untidy:
+            self._source = self._source.tidied()
 
     def _judge(self, survey: Survey) -> None:
         if not survey.totals.any():
@@ -200,14 +227,14 @@ class Counts:
 
 def _survey_then(
     function: Callable[[Block], T], trusted: bool, block: Block
-) -> tuple[Survey, list[T]]:
+) -> tuple[Survey, bool, list[T]]:
     survey = Survey.of(block)
-    usable = trusted or (survey.in_range and survey.tidy and not checks.invalid_values(survey))
-    return survey, [function(block)] if usable else []
-
-
-def _in_range(block: Block) -> bool:
-    return Survey.of(block).in_range
+    if not survey.in_range or checks.invalid_values(survey):
+        return survey, False, []
+    if trusted or survey.tidy:
+        return survey, False, [function(block)]
+    block = tidy(block)
+    return Survey.of(block), True, [function(block)]
 
 
 def _nothing(_: Block) -> None:

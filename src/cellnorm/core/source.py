@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy import sparse
 
 from cellnorm.core.block import Array, Block
 from cellnorm.core.config import require_memory
 from cellnorm.core.errors import InputError
-from cellnorm.core.parallel import thread_map
+from cellnorm.core.parallel import kernel, thread_map
 from cellnorm.core.progress import track
 from cellnorm.core.transform import PatternTransform, SparseTransform, Transform
 
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 # Block boundaries depend on the data alone, never on the number of threads.
 _BLOCKS_WANTED = 16
-_BLOCK_VALUES = (2**17, 2**22)
+_BLOCK_VALUES = (2**19, 2**22)
 _BLOCK_CELLS = 8192
 
 
@@ -63,6 +64,11 @@ class Source(ABC):
 
     def check_room(self, n_genes: int) -> None:  # noqa: B027
         """Refuse a dense result of `n_genes` columns that can't be held."""
+
+    @property
+    def memo(self) -> dict[str, Any]:
+        """A place for what a pass found. It lasts only if the matrix is sure not to change."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -144,29 +150,77 @@ class MemorySource(Source):
 
 
 def tidy(block: Block) -> Block:
-    """Sort each row, sum repeated entries and drop stored zeros, in a copy."""
-    matrix = block.csr().copy()
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    return Block.of(matrix, block.start)
+    """Sort each row, sum repeated entries and drop stored zeros, in a copy.
+
+    Every index must name a gene.
+    """
+    return Block(*_tidy(*block.arrays, block.n_genes), block.n_genes, block.start)
+
+
+def is_lazy(matrix: Any) -> bool:
+    """Whether a matrix is in a file or in Dask."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(matrix).__mro__}
+    return bool(packages & {"dask", "h5py", "zarr"}) or (
+        "anndata" in packages and hasattr(matrix, "group")
+    )
 
 
 def source_of(matrix: Any) -> Source:
     """Wrap any matrix that AnnData can hold."""
     if isinstance(matrix, Block):
         return MemorySource(matrix)
-    if hasattr(matrix, "to_memory"):
-        matrix = matrix.to_memory()
-    elif hasattr(matrix, "compute"):
-        matrix = matrix.compute()
     if np.dtype(matrix.dtype).kind not in "biuf":
         raise InputError(
             f"Counts must be real numbers, but the matrix holds {matrix.dtype} values."
         )
-    if sparse.issparse(matrix) and matrix.format == "csc":
-        matrix.check_format(full_check=True)  # SciPy's conversion trusts the indices.
+    if is_lazy(matrix) and 0 in matrix.shape:
+        matrix = sparse.csr_matrix(matrix.shape)
+    elif is_lazy(matrix):
+        from cellnorm.core.lazy.containers import slabs_of
+        from cellnorm.core.lazy.source import LazySource
+
+        return LazySource(slabs_of(matrix))
+    check_indices(matrix)
     whole = Block.of(matrix)
-    indptr = whole.indptr
-    if indptr[0] or (np.diff(indptr) < 0).any() or indptr[-1] > len(whole.data):
-        raise InputError("The sparse matrix is damaged: its row offsets are out of order.")
     return MemorySource(whole.part(0, whole.n_cells))
+
+
+def rows_of(matrix: Any, n_rows: int) -> Any:
+    """Return up to `n_rows` evenly spaced rows of a matrix in memory."""
+    check_indices(matrix)
+    return matrix[np.arange(0, matrix.shape[0], -(-matrix.shape[0] // n_rows))]
+
+
+def check_indices(matrix: Any) -> None:
+    """Refuse what SciPy's slicing and conversion would trust. The survey checks CSR's columns."""
+    if not sparse.issparse(matrix) or matrix.format not in ("csr", "csc"):
+        return
+    indptr, indices = matrix.indptr, matrix.indices
+    if indptr[0] or (np.diff(indptr) < 0).any() or indptr[-1] > min(len(matrix.data), len(indices)):
+        raise InputError("The sparse matrix is damaged: its offsets are out of order.")
+    if matrix.format == "csc" and indices.view(f"u{indices.itemsize}").max(initial=0) >= max(
+        matrix.shape[0], 1
+    ):
+        raise InputError("The sparse matrix is damaged: it has entries outside its rows.")
+
+
+@kernel
+def _tidy(data: Array, indices: Array, indptr: Array, n_genes: int) -> tuple[Array, Array, Array]:
+    """Add each row into a dense one, and read that back in order through a bitmap."""
+    values, genes = np.empty(len(data) + 1, np.float32), np.empty(len(data) + 1, np.int32)
+    ends, at = np.zeros(len(indptr), np.int64), 0
+    row, marks = np.zeros(n_genes, np.float32), np.zeros(n_genes // 64 + 1, np.int64)
+    for cell in range(len(indptr) - 1):
+        for j in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            row[np.uint32(indices[j])] += data[j]
+            marks[np.uint32(indices[j] >> 6)] |= 1 << (indices[j] & 63)
+        for word in range(len(marks)):
+            bits, marks[word] = marks[word], 0
+            while bits:
+                gene = 64 * word + trailing_zeros(bits)
+                values[at], genes[at] = row[gene], gene
+                at += row[gene] != 0
+                row[gene] = 0
+                bits &= bits - 1
+        ends[cell + 1] = at
+    return values[:at], genes[:at], ends

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import platform
+import re
 import shutil
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +35,8 @@ def check_output(
             and (path.samefile(source) or source.resolve().is_relative_to(path.resolve()))
         ):
             raise InputError(f"The output {path} would replace the input. Choose another name.")
+        if is_zarr(source) and path.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"The output {path} lies inside the input. Choose another folder.")
     if path.exists() and not force:
         raise InputError(f"{path} exists. Choose another name, or pass --force to replace it.")
     if not path.parent.is_dir():
@@ -39,24 +44,78 @@ def check_output(
     return path
 
 
+def is_zarr(path: Path) -> bool:
+    """Whether a path is the folder of a zarr store."""
+    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+
+
+def require_disk(folder: Path, n_bytes: float, what: str, cure: str) -> None:
+    """Refuse `what` before it is written, if the disk can't hold it."""
+    if n_bytes > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{what} would take at least {n_bytes / 1e9:.3g} GB, and {folder} has "
+            f"{free / 1e9:.3g} GB free. {cure}"
+        )
+
+
 @contextmanager
 def atomic(path: str | PathLike[str]) -> Iterator[Path]:
     """Yield a name to write a file or folder under; it becomes `path` only on success."""
     path = check_output(path, force=True).resolve()
-    staging = Path(tempfile.mkdtemp(prefix=f".{path.name}.", suffix=".partial", dir=path.parent))
+    remove_abandoned(path)
+    prefix = f"{_draft_prefix(path)}{os.getpid()}."
+    staging = Path(tempfile.mkdtemp(prefix=prefix, suffix=".partial", dir=path.parent))
     try:
         draft = staging / path.name
         yield draft
-        if draft.is_file():
-            if path.is_dir():
-                raise InputError(f"{path} is a folder. Give the name of a file.")
-            with draft.open("rb+") as written:
+        if draft.is_file() and path.is_dir():
+            raise InputError(f"{path} is a folder. Give the name of a file.")
+        for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
+            with file.open("rb+") as written:
                 os.fsync(written.fileno())
-        elif path.exists():
-            path.rename(staging / f"{path.name}.old")  # A folder can't replace another.
-        draft.replace(path)
+        if draft.is_file() or not path.exists():
+            draft.replace(path)
+        elif not _exchange(draft, path):
+            _replace_in_two_steps(draft, path)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def remove_abandoned(path: Path) -> None:
+    """Delete the drafts of `path` that killed processes of this machine left behind."""
+    pattern = re.compile(rf"{re.escape(_draft_prefix(path))}(\d+)\.\w+\.partial")
+    for found in filter(None, (pattern.fullmatch(entry.name) for entry in path.parent.iterdir())):
+        import psutil
+
+        if not psutil.pid_exists(int(found[1])):
+            shutil.rmtree(path.parent / found[0], ignore_errors=True)
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".{path.name[:100]}.{platform.node()[:32]}."
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, where the system can. A folder can't be renamed over another."""
+    import ctypes
+
+    names, swap, here = (os.fsencode(first), os.fsencode(second)), 2, -100
+    if sys.platform == "darwin":
+        return bool(ctypes.CDLL(None).renamex_np(*names, swap) == 0)
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "renameat2"):
+        return bool(libc.renameat2(here, names[0], here, names[1], swap) == 0)
+    return False
+
+
+def _replace_in_two_steps(draft: Path, path: Path) -> None:
+    old = path.with_name(f"{path.name}.{os.getpid()}.old")  # In sight, should we be killed now.
+    try:
+        path.rename(old)
+        draft.rename(path)
+    finally:
+        if not path.exists():
+            old.rename(path)
+    shutil.rmtree(old, ignore_errors=True)
 
 
 def save_record(path: str | PathLike[str], kind: str, content: dict[str, Any]) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
+import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from cellnorm.core.config import settings
 from cellnorm.core.errors import InputError
-from cellnorm.core.storage import atomic, check_output
+from cellnorm.core.storage import atomic, check_output, is_zarr, remove_abandoned, require_disk
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -14,9 +17,17 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
+    from cellnorm.io.lazy_plan import Family
+
+_BEST_COMPRESSION = 0.1  # No normalized matrix shrinks below this share.
+_CURE = "Free some space, choose another disk, or keep fewer genes (`mask_var`)."
+
 
 def write(adata: AnnData, path: str | PathLike[str]) -> None:
     """Write `adata` whole or not at all. An existing file is replaced only once that succeeds.
+
+    Lazy matrices are streamed, and the files that they read are never replaced.
+    `cn.settings.compression` chooses the compression.
 
     Parameters
     ----------
@@ -27,15 +38,21 @@ def write(adata: AnnData, path: str | PathLike[str]) -> None:
     """
     import anndata
 
-    path = check_destination(path, force=True, inputs=[adata.filename] if adata.isbacked else [])
-    with (
-        atomic(path) as draft,
-        anndata.settings.override(allow_write_nullable_strings=True),
-    ):
-        if path.suffix.lower() == ".zarr":
-            adata.write_zarr(draft)
-        else:
-            adata.write_h5ad(draft)
+    if settings.compression not in (None, "none", "gzip"):
+        raise InputError(f'`compression` must be "none" or "gzip", not {settings.compression!r}.')
+    rest, lazy, sources = _split(adata)
+    path = check_destination(path, force=True, inputs=sources)
+    families = _plan(lazy)
+    _require_room(path, _least_bytes(rest, families))
+    try:
+        with atomic(path) as draft, anndata.settings.override(allow_write_nullable_strings=True):
+            (_write_zarr if path.suffix.lower() == ".zarr" else _write_h5ad)(rest, families, draft)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            error.errno, f"There is no room for {path}, which is left as it was. {_CURE}"
+        ) from error
 
 
 def check_destination(
@@ -44,7 +61,101 @@ def check_destination(
     """Refuse, before any work, an output that `write` would refuse or that is an input."""
     if Path(path).suffix.lower() not in (".h5ad", ".zarr"):
         raise InputError(f"The output {path} must end in .h5ad or .zarr.")
-    held = {entry.name for entry in Path(path).iterdir()} if Path(path).is_dir() else set()
-    if held and not held & {"zarr.json", ".zgroup"}:
+    if Path(path).is_dir() and any(Path(path).iterdir()) and not is_zarr(Path(path)):
         raise InputError(f"{path} is a folder that is no zarr store. Choose another name.")
     return check_output(path, force=force, inputs=inputs)
+
+
+def check_room(adata: AnnData, path: Path, n_dense_genes: int = 0) -> None:
+    """Refuse, before a fit, a disk that can't hold `adata` and a result of it.
+
+    The result is dense in that many genes or, with none, as sparse as `X`.
+    """
+    rest, lazy, _ = _split(adata)
+    families = _plan(lazy)
+    stored = [out.offsets for family in families for out in family.outputs if out.path == "X"]
+    n_values = stored[0][-1] if stored and stored[0] is not None else getattr(rest.X, "nnz", 0)
+    result = 4 * int(adata.n_obs * n_dense_genes or n_values)
+    _require_room(path, _least_bytes(rest, families) + result)
+
+
+def _split(adata: AnnData) -> tuple[AnnData, dict[str, Any], set[Path]]:
+    """Return `adata` with blanks for its lazy matrices, those by path, and the files they read."""
+    from cellnorm.core.source import is_lazy
+
+    if not adata.isbacked and not any(map(is_lazy, _matrices(adata))):
+        return adata, {}, set()
+    from scipy import sparse
+
+    from cellnorm.core.lazy.containers import paths_behind, rebuilt, unbacked
+
+    lazy = {}
+
+    def blank(path: str, matrix: Any) -> Any:
+        if not is_lazy(matrix) or len(matrix.shape) != 2 or 0 in matrix.shape:
+            return matrix
+        lazy[path] = matrix
+        return sparse.csr_matrix(matrix.shape, dtype="float32")
+
+    if adata.isbacked:
+        adata, own = unbacked(adata), {Path(adata.filename)}
+    else:
+        own = set()
+    return rebuilt(adata, blank), lazy, own | paths_behind(filter(is_lazy, _matrices(adata)))
+
+
+def _matrices(adata: AnnData) -> list[Any]:
+    layers = [adata.layers[name] for name in adata.layers if name is not None]
+    others = [m for held in (adata.obsm, adata.varm, adata.obsp, adata.varp) for m in held.values()]
+    return [adata.X, None if adata.raw is None else adata.raw.X, *layers, *others]
+
+
+def _plan(lazy: dict[str, Any]) -> list[Family]:
+    if not lazy:
+        return []
+    from cellnorm.io.lazy_plan import plan
+
+    return plan(lazy)
+
+
+def _least_bytes(rest: AnnData, families: list[Family]) -> int:
+    held = sum(getattr(m, "nbytes", 0) or 8 * getattr(m, "nnz", 0) for m in _matrices(rest))
+    return held + sum(output.least_bytes for family in families for output in family.outputs)
+
+
+def _require_room(path: Path, n_bytes: int) -> None:
+    plain = settings.compression == "none" or not (settings.compression or path.suffix == ".zarr")
+    remove_abandoned(path.resolve())
+    require_disk(path.parent, n_bytes * (1 if plain else _BEST_COMPRESSION), str(path), _CURE)
+
+
+def _write_h5ad(rest: AnnData, families: list[Family], draft: Path) -> None:
+    gzip = settings.compression == "gzip"
+    rest.write_h5ad(
+        draft, compression="gzip" if gzip else None, compression_opts=1 if gzip else None
+    )
+    if families:
+        import h5py
+
+        from cellnorm.io.lazy_hdf5 import write_family
+
+        with h5py.File(draft, "r+", rdcc_nbytes=0) as file:
+            for family in families:
+                write_family(file, family, gzip)
+
+
+def _write_zarr(rest: AnnData, families: list[Family], draft: Path) -> None:
+    import anndata
+    import zarr
+
+    from cellnorm.io.lazy_zarr import codecs, write_family
+
+    zarr_format = getattr(anndata.settings, "zarr_write_format", 3)
+    root = zarr.open_group(draft, mode="w", zarr_format=zarr_format)
+    rest.strings_to_categoricals()
+    anndata.io.write_elem(root, "/", rest, dataset_kwargs=codecs(zarr_format))
+    for family in families:
+        write_family(draft, family)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")  # anndata's stores have it too.
+        zarr.consolidate_metadata(draft)

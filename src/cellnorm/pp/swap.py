@@ -10,17 +10,21 @@ from scipy import sparse
 from cellnorm.core import provenance, slots
 from cellnorm.core.checks import why_not_counts
 from cellnorm.core.errors import InputError
+from cellnorm.core.source import is_lazy, source_of
 from cellnorm.pp.annotations import detach, stored_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+    from cellnorm.core.block import Array, Block
 
 
 def use(adata: AnnData, key: str, *, keep_layer: bool = True) -> None:
     """Put a result in `X`, where scanpy looks, and keep the counts in `layers["counts"]`.
 
     `uns["log1p"]` is set or cleared to match. An `X` that holds neither counts nor one of our
-    results is kept in `layers["original_X"]`.
+    results is kept in `layers["original_X"]`. A backed AnnData becomes a lazy one, and its file
+    stays as it is.
 
     Parameters
     ----------
@@ -34,7 +38,9 @@ def use(adata: AnnData, key: str, *, keep_layer: bool = True) -> None:
     """
     model = stored_model(adata, key)
     if adata.isbacked:
-        raise InputError("`use` would write to the backed file. Call `adata.to_memory()` first.")
+        from cellnorm.core.lazy.containers import release
+
+        release(adata)
     if key not in adata.layers:
         if provenance.state(adata, "X") == key and key not in adata.obsm:
             return
@@ -80,6 +86,23 @@ def _shelter(adata: AnnData, *, counts_by_decree: bool) -> str | None:
 def _same(first: Any, second: Any) -> bool:
     if first is second:
         return True
+    if is_lazy(first) or is_lazy(second):
+        if getattr(first, "name", 1) == getattr(second, "name", 2):
+            return True  # Dask names an array after what it computes.
+        return bool(np.array_equal(_fingerprints(first), _fingerprints(second)))
     if sparse.issparse(first) or sparse.issparse(second):
         return not (sparse.csr_matrix(first) != sparse.csr_matrix(second)).nnz
     return bool(np.array_equal(first, second))
+
+
+def _fingerprints(matrix: Any) -> Array:
+    return np.concatenate(list(source_of(matrix).map(_row_hashes, "Comparing matrices")))
+
+
+def _row_hashes(block: Block) -> Array:
+    """Hash each row in 64 bits, whatever the order of its entries and its stored zeros."""
+    mixed = block.indices.astype(np.uint64) << 32 | block.data.view(np.uint32)
+    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        mixed = (mixed ^ mixed >> 31) * np.uint64(odd)
+    running = np.r_[np.uint64(0), np.cumsum(mixed * (block.data != 0))]
+    return np.diff(running[block.indptr])
