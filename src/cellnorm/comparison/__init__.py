@@ -1,0 +1,1 @@
+"""Ranking methods on the user's own data, and the report."""

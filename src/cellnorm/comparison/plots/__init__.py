@@ -1,0 +1,1 @@
+"""The figures of a comparison. `cellnorm.pl` exports them, and the report embeds them."""
