@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from cyclopts import App, Parameter
 
 from cellnorm.cli.flags import with_method_flags
 from cellnorm.cli.inputs import Reading, Switch, size_of
 from cellnorm.cli.resources import Resources
-from cellnorm.core.errors import plural
+from cellnorm.core.errors import InputError, plural
 from cellnorm.methods.table import method_names, options_class
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from anndata import AnnData
+
+    from cellnorm.core.model import Model
     from cellnorm.core.options import Options
 
 app = App(
@@ -21,16 +28,19 @@ app = App(
     help='Normalize a file of counts. The result is X, and the counts are layers["counts"].',
 )
 
+_TOP_GENES = 2000
+
 
 def normalize(
     declaration: type[Options],
-    source: Annotated[Path, Parameter(name="INPUT")],
+    sources: Annotated[list[Path], Parameter(name="INPUT")],
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o")],
+    destination: Annotated[Path, Parameter(name=["--output", "-o"])],
     force: Switch = False,
     n_top_genes: int | None = None,
     n_comps: int | None = None,
+    keep_features: bool = False,
     reading: Reading = Reading(),
     resources: Resources = Resources(),
     **keywords: Any,
@@ -39,44 +49,100 @@ def normalize(
 
     Parameters
     ----------
-    source
-        The file or folder of counts.
-    output
+    sources
+        The file or folder of counts. Several are stacked, and named in obs["sample"].
+    destination
         The file to write: .h5ad or .zarr.
     force
         Replace an existing output.
     n_top_genes
-        Also choose this many variable genes.
+        Also choose this many variable genes. 0 chooses none.
     n_comps
-        Also compute this many principal components.
+        Also compute this many principal components, or as many as the data has. 0 computes none.
+    keep_features
+        Also store in obsm the values of the variable genes, as they go into PCA.
     """
     from cellnorm import pp
     from cellnorm.io.writing import check_destination, write
     from cellnorm.pp.normalize import normalize
 
     options = declaration.parse({**keywords, "assume_counts": reading.assume_counts})
-    check_destination(output, force=force, inputs=[source])
+    if min(n_top_genes or 0, n_comps or 0) < 0:
+        raise InputError("--n-top-genes and --n-comps can't be negative. 0 leaves the step out.")
+    check_destination(destination, force=force, inputs=[*sources, *getattr(reading, "files", [])])
     resources.apply()
-    adata = reading.read(source)
+    adata = reading.read(sources[0] if len(sources) == 1 else sources)
     key = options.key_added or options.name
     model = normalize(adata, options)
+    if n_top_genes is None and (n_comps or keep_features):
+        n_top_genes = _TOP_GENES
     extras = []
-    if n_top_genes or n_comps:
-        pp.highly_variable_genes(adata, model, n_top_genes=n_top_genes or 2000)
+    if n_top_genes:
+        batches = options.ranking_batches()
+        pp.highly_variable_genes(adata, model, n_top_genes=n_top_genes, batch_key=batches)
         extras.append(plural(int(adata.var["highly_variable"].sum()), "variable gene"))
-    if n_comps:
-        pp.pca(adata, model, n_comps=n_comps)
-        extras.append(f'{plural(n_comps, "component")} in obsm["X_pca"]')
+        if keep_features and key in adata.layers:
+            _keep_features(adata, key, model)
+            values = "residuals" if model.ranks_by == "variance" else "values"
+            extras.append(f'their {values} in obsm["{key}"]')
+        if n_comps:
+            pp.pca(adata, model, n_comps=min(n_comps, _most_components(adata, model)))
+            extras.append(f'{plural(adata.obsm["X_pca"].shape[1], "component")} in obsm["X_pca"]')
     if key in adata.layers:
         pp.use(adata, key, keep_layer=False)
-        places = [f"{options.title} in X", 'counts in layers["counts"]']
+        kind = f" ({model.params['output']})" if "output" in model.params else ""
+        places = [f"{options.title}{kind} in X", 'counts in layers["counts"]']
     else:
         places = [f'{options.title} in obsm["{key}"]', "counts in X"]
-    write(adata, output)
-    print(f"Wrote {size_of(adata)} to {output}: {', '.join(places + extras)}")
+    write(adata, destination)
+    print(f"Wrote {size_of(adata)} to {destination}: {', '.join(places + extras)}")
+
+
+def _keep_features(adata: AnnData, key: str, model: Model) -> None:
+    from cellnorm.pp.annotations import annotate
+    from cellnorm.pp.reduce import fitted_data
+
+    data, layer = fitted_data(adata, key)[0], adata.layers[key]
+    genes = data.genes("highly_variable", "mask_var")
+    values = data.counts.select(genes).apply(model.select(genes).features())
+    annotate(adata, key, model, values, adata.var["highly_variable"].to_numpy())
+    adata.layers[key] = layer
+
+
+def _most_components(adata: AnnData, model: Model) -> int:
+    from cellnorm.core.model import TOTAL
+
+    return int(max(min(adata.var["highly_variable"].sum(), (model.cells[TOTAL] > 0).sum() - 1), 1))
+
+
+def _command(declaration: type[Options]) -> Callable[..., None]:
+    """Return a method's command, with the defaults that it declares for the command line."""
+    command = with_method_flags(normalize, declaration)
+    defaults = declaration.command_defaults
+    flags = {
+        name: flag.replace(default=defaults.get(name, flag.default))
+        for name, flag in inspect.signature(command).parameters.items()
+    }
+    if "output" in flags:  # The method's own option shares `--output` with the file.
+        _, *about = get_args(flags["output"].annotation)
+        flags["output"] = flags["output"].replace(annotation=Annotated[(str, *about)])
+        flags["destination"] = flags["destination"].replace(
+            annotation=Annotated[Path | None, Parameter(name="-o")], default=None
+        )
+
+    @wraps(command)
+    def run(*arguments: Any, **keywords: Any) -> None:
+        if keywords.get("destination") is None:
+            if not Path(keywords.get("output", "")).suffix:
+                raise InputError("Name the file to write with -o, as in -o normalized.h5ad.")
+            keywords["destination"] = Path(keywords.pop("output"))
+        command(*arguments, **{**defaults, **keywords})
+
+    run.__dict__.pop("__wrapped__")
+    run.__dict__["__signature__"] = inspect.Signature(list(flags.values()))
+    run.__annotations__ = {name: flag.annotation for name, flag in flags.items()}
+    return run
 
 
 for _method in method_names():
-    app.command(
-        with_method_flags(normalize, options_class(_method)), name=_method.replace("_", "-")
-    )
+    app.command(_command(options_class(_method)), name=_method.replace("_", "-"))

@@ -11,12 +11,20 @@ from cellnorm.core.parallel import vector_kernel
 from cellnorm.core.transform import Transform, scatter
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from cellnorm.core.block import Array, Block
+
+_TILE_VALUES = 2**17
+_NO_FACTORS = np.empty((0, 0), dtype=np.float32)
 
 
 @dataclass(frozen=True)
 class Residuals(Transform):
-    """`(y - mu) / sqrt(mu + alpha mu^2)` with `mu = depth * rate`, and 0 where `mu` is 0.
+    """`(y - mu) / sqrt(max(mu + alpha mu^2, floor))`, and 0 where `mu` is 0.
+
+    `mu = depth * rate * exp(covariates @ effects)`. A slope `b` on log depth is an effect of
+    `b - 1` for the covariate `log(depth)`.
 
     Attributes
     ----------
@@ -24,10 +32,13 @@ class Residuals(Transform):
         One per cell.
     rates, alphas
         Groups of cells x genes, in float32. `alpha` is `1 / theta`.
-    clips
-        The largest absolute value, for each group.
+    clips, floors
+        The largest absolute value and the smallest variance, for each group.
     groups
         Each cell's group.
+    covariates, effects
+        Cells x terms, and groups x terms x genes, in float32. Centre the covariates, or their
+        products lose digits.
     """
 
     depths: Array
@@ -35,11 +46,49 @@ class Residuals(Transform):
     alphas: Array
     clips: Array
     groups: Array
+    floors: Array | None = None
+    covariates: Array | None = None
+    effects: Array | None = None
 
     def fill(self, block: Block, out: Array) -> None:
+        if self.covariates is None or self.effects is None:
+            self._fill(block, _NO_FACTORS, out)
+            return
+        scratch = None
+        for part, rows in tiles(block):
+            scratch = np.empty_like(out[rows]) if scratch is None else scratch
+            factors, groups = scratch[: part.n_cells], self.groups[part.rows].astype(np.int64)
+            combine(self.covariates[part.rows], groups, self.effects, False, factors)
+            with np.errstate(over="ignore"):
+                self._fill(part, np.exp(factors, out=factors), out[rows])
+
+    def _fill(self, block: Block, factors: Array, out: Array) -> None:
         depths = self.depths[block.rows].astype(np.float32)
         groups = self.groups[block.rows].astype(np.int64)
-        _fill(*block.arrays, depths, groups, self.rates, self.alphas, self.clips, out)
+        floors = np.zeros(len(self.clips)) if self.floors is None else self.floors
+        limits = (self.clips, floors)
+        _fill(*block.arrays, depths, groups, self.rates, factors, self.alphas, *limits, out)
+
+
+def tiles(block: Block) -> Iterator[tuple[Block, slice]]:
+    """Yield parts whose dense values stay in a core's cache, with their rows in the block."""
+    for part in block.parts(max(_TILE_VALUES // block.n_genes, 8)):
+        yield part, slice(part.start - block.start, part.rows.stop - block.start)
+
+
+@vector_kernel
+def combine(terms: Array, groups: Array, weights: Array, add: bool, out: Array) -> None:
+    """Write or add `terms[cell] @ weights[groups[cell]]` to each row of `out`."""
+    for cell in range(len(terms)):
+        row = out[cell]
+        if not add:
+            for gene in range(len(row)):
+                row[gene] = 0
+        for k in range(terms.shape[1]):
+            term, weight = terms[cell, k], weights[groups[cell], k]
+            if term != 0:
+                for gene in range(len(row)):
+                    row[gene] += term * weight[gene]
 
 
 @vector_kernel
@@ -50,17 +99,27 @@ def _fill(
     depths: Array,
     groups: Array,
     rates: Array,
+    factors: Array,
     alphas: Array,
     clips: Array,
+    floors: Array,
     out: Array,
 ) -> None:
     for cell in range(len(depths)):
         scatter(data, indices, indptr[cell : cell + 2], out[cell : cell + 1])
         row, depth, group = out[cell], depths[cell], groups[cell]
-        rate, alpha, clip = rates[group], alphas[group], np.float32(clips[group])
+        rate, alpha = rates[group], alphas[group]
+        clip, floor = np.float32(clips[group]), np.float32(floors[group])
+        if len(factors):
+            factor = factors[cell]
+            for gene in range(len(row)):  # The bound keeps the square of an extrapolation finite.
+                product = factor[gene] * rate[gene]
+                factor[gene] = np.float32(1e6) if product > np.float32(1e6) else product
+            rate = factor
         for gene in range(len(row)):
             mu = depth * rate[gene]
-            residual = (row[gene] - mu) / np.sqrt(mu + alpha[gene] * mu * mu)
+            variance = mu + alpha[gene] * mu * mu
+            residual = (row[gene] - mu) / np.sqrt(variance if variance > floor else floor)
             residual = residual if mu > 0 else np.float32(0)
             residual = residual if residual < clip else clip
             row[gene] = residual if residual > -clip else -clip
