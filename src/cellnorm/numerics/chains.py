@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cellnorm.core.parallel import thread_map
+from cellnorm.core.parallel import kernel, thread_map
 
 if TYPE_CHECKING:
     from cellnorm.core.block import Array
@@ -33,9 +33,8 @@ def summarize(draws: Array, *, diagnose: bool = True) -> pd.DataFrame:
         series = np.ascontiguousarray(draws[:, first : first + step].T, dtype=np.float64)
         columns = _location(np.sort(series))
         if diagnose:
-            folded = np.abs(series - columns["median"][:, None])
             columns["ess"], columns["geweke"] = effective_size(series), _geweke(series)
-            columns["rhat"] = np.maximum(_split_rhat(series), _split_rhat(folded))
+            columns["rhat"] = _rhat(series, columns["median"])
         return pd.DataFrame(columns)
 
     return pd.concat(thread_map(rows, range(0, draws.shape[1], step)), ignore_index=True)
@@ -86,23 +85,48 @@ def _geweke(series: Array) -> Array:
         return (early.mean(axis=1) - late.mean(axis=1)) / np.sqrt(variance)
 
 
-def _split_rhat(series: Array) -> Array:
+def _rhat(series: Array, medians: Array) -> Array:
+    if series.shape[1] % 2:
+        series = np.delete(series, series.shape[1] // 2, axis=1)
     n = series.shape[1]
-    half = n // 2
-    if n % 2:
-        series, n = np.delete(series, half, axis=1), n - 1
-    order = np.argsort(series)
-    ordered = np.take_along_axis(series, order, axis=1)
-    # A rejected proposal repeats a draw, and tied draws share their mean rank.
-    starts = np.ones(series.shape, dtype=bool)
-    starts[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    first = np.flatnonzero(starts)
-    lengths = np.diff(first, append=starts.size)
-    normal = special.ndtri((np.arange(2 * n - 1) / 2 + 1 - 3 / 8) / (n + 1 / 4))
-    scores = np.empty(series.shape)
-    tied = np.repeat(normal[2 * (first % n) + lengths - 1], lengths).reshape(series.shape)
-    np.put_along_axis(scores, order, tied, axis=1)
-    halves = scores.reshape(len(series), 2, half)
-    between = half * halves.mean(axis=2).var(axis=1, ddof=1)
-    with np.errstate(all="ignore"):
-        return np.sqrt((between / halves.var(axis=2, ddof=1).mean(axis=1) + half - 1) / half)
+    scores = special.ndtri((np.arange(2 * n - 1) / 2 + 1 - 3 / 8) / (n + 1 / 4))
+    return _larger_rhat(series, np.argsort(series), np.array(medians), scores)
+
+
+@kernel
+def _larger_rhat(series: Array, orders: Array, medians: Array, scores: Array) -> Array:
+    """Take R-hat of the draws, and of their distances from the median."""
+    n = series.shape[1]
+    out, distances, inwards = np.empty(len(series)), np.empty(n), np.empty(n, np.int64)
+    for row in range(len(series)):
+        values, order = series[row], orders[row]
+        for i in range(n):
+            distances[i] = abs(values[i] - medians[row])
+        low, high = 0, n - 1
+        for i in range(n):  # The sorted draws, taken from both ends, are sorted by distance.
+            lower = distances[order[low]] > distances[order[high]]
+            inwards[i] = order[low if lower else high]
+            low, high = low + lower, high - 1 + lower
+        out[row] = max(_split_rhat(values, order, scores), _split_rhat(distances, inwards, scores))
+    return out
+
+
+@kernel
+def _split_rhat(values: Array, order: Array, scores: Array) -> float:
+    """Compare the halves' normal scores, which are given for every half rank."""
+    n, first = len(values), 0
+    early = total = squares = 0.0
+    while first < n:
+        last = first  # A rejected proposal repeats a draw, and tied draws share their mean rank.
+        while last + 1 < n and values[order[last + 1]] == values[order[first]]:
+            last += 1
+        score = scores[first + last]
+        for i in range(first, last + 1):
+            early += score * (2 * order[i] < n)
+            total += score
+            squares += score * score
+        first = last + 1
+    half, late = n / 2, total - early
+    between = (early - late) ** 2 / n
+    within = (squares - (early**2 + late**2) / half) / (n - 2)
+    return np.sqrt((between / within + half - 1) / half)

@@ -11,6 +11,7 @@ import numpy as np
 from cellnorm.core.parallel import vector_kernel
 from cellnorm.methods.basics.likelihood import HIGHEST_Y, LOWEST_Y, CellLikelihood, Nodes
 from cellnorm.methods.basics.problem import PRIOR_VARIANCE
+from cellnorm.methods.basics.products import Products
 from cellnorm.methods.basics.trend import DEGREES, basis
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_ROUNDS = 40
 _TOLERANCE = 0.005  # The largest move in a last round, in posterior standard deviations.
-_EM_STEPS = 20
+_TREND_STEPS = 5
 _BINS, _BIN_SPAN = 33, 6.0  # Of each gene's grid, and its standard deviations to either side.
 _STENCIL = 0.02
 _STEPS_FOR_NEW_CELLS = 10
@@ -142,7 +143,8 @@ def approximate(problem: Problem) -> Fit:
         old_u, old_y = u.mode, y
         nodes = Nodes(old_u.min() - 1, old_u.max() + 1)
         genes = problem.likelihood.of_genes(nodes, old_u)
-        m = Peak.towards(partial(_density_of_mean, genes, problem.prior_mean, y), m.mode, 1.0)
+        centre = _tilted_prior(problem, m.mean, old_u)
+        m = Peak.towards(partial(_density_of_mean, genes, centre, y), m.mode, 1.0)
         grid, trend = _dispersions(genes, m.mode, Grid.even(y - reach, y + reach), trend)
         y, variance = grid.moments()
         reach = _BIN_SPAN * np.sqrt(variance)
@@ -159,11 +161,17 @@ def approximate(problem: Problem) -> Fit:
 def place_cells(block: Block, nodes: Nodes, m: Array, y: Array, prior: CellPrior) -> Peak:
     """Find the log size factors of cells that the genes were not fitted to."""
     totals = block.cell_totals(np.ones(block.n_genes))
-    likelihood = CellLikelihood.of([block], totals, nodes, m, y)
+    likelihood = CellLikelihood.of(Products([replace(block, start=0)]), totals, nodes, m, y)
     peak = prior.step(likelihood, np.log(totals / np.exp(m).sum()))
     for _ in range(_STEPS_FOR_NEW_CELLS):
         peak = prior.step(likelihood, peak.mode)
     return peak
+
+
+def _tilted_prior(problem: Problem, m: Array, u: Array) -> Array:
+    """Move the tied genes' prior means by the multiplier of the constraint on their average."""
+    excess = (m - problem.prior_mean).sum() + PRIOR_VARIANCE * (1 - np.exp(u)).sum()
+    return problem.prior_mean + problem.tied * excess / max(problem.tied.sum(), 1)
 
 
 def _density_of_mean(genes: GeneLikelihood, prior_mean: Array, y: Array, m: Array) -> Array:
@@ -185,9 +193,9 @@ def _dispersions(
     masses = np.exp(logs - logs.max(axis=0))
     if trend is not None:
         terms = basis(m, trend.centres)
-        for _ in range(_EM_STEPS):
-            moments = _expected_weights(masses, points, trend.beta @ terms, trend.sigma2)
-            trend = trend.improved(terms, moments)
+        for _ in range(_TREND_STEPS):
+            moments = _expectations(masses, points, trend.beta @ terms, trend.sigma2)
+            trend = trend.improved(terms, *moments)
         masses /= (DEGREES + (points - trend(m)) ** 2 / trend.sigma2) ** 3
     return replace(grid, masses=masses / masses.sum(axis=0)), trend
 
@@ -211,20 +219,22 @@ def _scale(problem: Problem, m: Array, u: Array) -> tuple[float, CellPrior]:
 
 
 @vector_kernel
-def _expected_weights(likelihood: Array, points: Array, trend: Array, sigma2: float) -> Array:
-    """Average the errors' weights, times 1, y and y squared, over each gene's posterior."""
-    out, total = np.zeros((3, len(trend))), np.zeros(len(trend))
-    plain, linear, squared = out[0], out[1], out[2]
+def _expectations(likelihood: Array, points: Array, trend: Array, sigma2: float) -> Array:
+    """Average what `Trend.improved` needs over each gene's posterior."""
+    n = len(trend)
+    total, weights, pulls, squares = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
     for k in range(len(points)):
         masses, y = likelihood[k], points[k]
-        for i in range(len(trend)):
-            weight = (DEGREES + 1) / (DEGREES + (y[i] - trend[i]) ** 2 / sigma2)
-            mass = masses[i] * weight**3  # Student's density, at 5 degrees of freedom.
+        for i in range(n):
+            error = y[i] - trend[i]
+            weight = (DEGREES + 1) / (DEGREES + error * error / sigma2)
+            mass = masses[i] * weight * weight * weight  # Student's, at 5 degrees of freedom.
             total[i] += mass
-            plain[i] += mass * weight
-            linear[i] += mass * weight * y[i]
-            squared[i] += mass * weight * y[i] ** 2
-    for k in range(3):
-        for i in range(len(trend)):
-            out[k, i] /= total[i]
+            weights[i] += mass * weight
+            pulls[i] += mass * weight * error
+            squares[i] += mass * (weight * error) ** 2
+    out = np.empty((3, n))
+    for i in range(n):
+        out[0, i], out[1, i] = weights[i] / total[i], pulls[i] / total[i]
+        out[2, i] = squares[i] / total[i]
     return out

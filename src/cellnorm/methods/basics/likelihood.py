@@ -19,8 +19,9 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 from scipy import sparse, special
 
-from cellnorm.core.parallel import kernel, thread_map, vector_kernel
-from cellnorm.methods.basics.simd import WIDTH, add_row, aligned, exp, log
+from cellnorm.core.parallel import kernel, vector_kernel
+from cellnorm.methods.basics.products import Products
+from cellnorm.methods.basics.simd import WIDTH, aligned, exp, log
 
 if TYPE_CHECKING:
     from cellnorm.core.block import Array, Block
@@ -30,7 +31,6 @@ LOWEST_Y = float(np.log(1e-3))
 HIGHEST_Y = LOWEST_Y + 2 * _PANELS
 _SMALL_COUNTS = 32  # Tallied in a dense histogram.
 _HALF_SPAN = 3.0  # That each `WIDTH` nodes interpolate, to about 1e-7.
-_PART_VALUES = 2**21
 
 
 @dataclass(frozen=True)
@@ -83,16 +83,12 @@ class CellLikelihood:
     totals: Array
 
     @classmethod
-    def of(cls, parts: list[Block], totals: Array, nodes: Nodes, m: Array, y: Array) -> Self:
-        """Sum over the genes of consecutive blocks, whose cells have these totals."""
+    def of(cls, counts: Products, totals: Array, nodes: Nodes, m: Array, y: Array) -> Self:
+        """Sum over the genes, for cells with these totals."""
         softplus = _softplus(nodes.factors, m, y)
         per_gene = np.matmul(softplus.T, nodes.to_series.T, out=aligned(len(m), nodes.size))
-        shared = np.exp(-y) @ per_gene
-
-        def series(part: Block) -> Array:
-            return _sum_over_genes(*part.arrays, per_gene, shared, aligned(4, WIDTH))
-
-        return cls(nodes, np.concatenate(list(thread_map(series, parts)), axis=1), totals)
+        series = np.add(counts.over_genes(per_gene).T, (np.exp(-y) @ per_gene)[:, None], order="C")
+        return cls(nodes, series, totals)
 
     def __call__(self, u: Array) -> Array:
         """Evaluate it. It is -inf beyond the nodes."""
@@ -103,7 +99,7 @@ class CellLikelihood:
 class Likelihood:
     """The whole counts of one group, with what is computed from them only once."""
 
-    parts: list[Block]
+    counts: Products
     cell_totals: Array
     gene_totals: Array
     n_detected: Array
@@ -112,43 +108,31 @@ class Likelihood:
     @classmethod
     def of(cls, block: Block) -> Self:
         """Tabulate a block whose first cell is cell 0."""
-        n_parts = max(len(block.data) // _PART_VALUES, 1)
-        parts = block.parts(-(-block.n_cells // n_parts))
-        counts, histogram = _histogram(parts)
+        counts, histogram = _histogram(block)
         totals = block.cell_totals(np.ones(block.n_genes))
         n_detected = histogram.sum(axis=1).astype(np.int64)
-        return cls(parts, totals, histogram @ counts, n_detected, _tabulate(counts, histogram))
+        table = _tabulate(counts, histogram)
+        return cls(Products.of(block), totals, histogram @ counts, n_detected, table)
 
     def of_genes(self, nodes: Nodes, u: Array) -> GeneLikelihood:
         """Sum over the cells."""
-        n_genes = len(self.gene_totals)
-
-        def sums(part: Block) -> Array:
-            out = aligned(n_genes + 2, nodes.size)
-            _sum_over_cells(*part.arrays, u[part.rows], nodes.low, nodes.high, out)
-            return out[:-1]
-
-        each = thread_map(sums, self.parts)
-        total = sum(each, next(each))
-        counts, cells = nodes.to_series.T @ total[:-1].T, total[-1] @ nodes.to_series
+        per_cell = aligned(len(u), nodes.size)
+        cells = _fill_polynomials(u, nodes.low, nodes.high, per_cell) @ nodes.to_series
+        counts = nodes.to_series.T @ self.counts.over_cells(per_cell).T
         return GeneLikelihood(nodes.factors, counts, cells, self.gene_totals, self.table)
 
     def of_cells(self, nodes: Nodes, m: Array, y: Array) -> CellLikelihood:
         """Sum over the genes."""
-        return CellLikelihood.of(self.parts, self.cell_totals, nodes, m, y)
+        return CellLikelihood.of(self.counts, self.cell_totals, nodes, m, y)
 
 
-def _histogram(parts: list[Block]) -> tuple[Array, sparse.csr_array]:
+def _histogram(block: Block) -> tuple[Array, sparse.csr_array]:
     """Return the distinct counts, and how many cells have each, by gene."""
-    small = np.zeros((parts[0].n_genes, _SMALL_COUNTS + 1), dtype=np.int32)
-    values, genes = [], []
-    for part in parts:
-        _tally(part.data, part.indices, small)
-        large = np.flatnonzero(part.data >= _SMALL_COUNTS)
-        values.append(part.data[large])
-        genes.append(part.indices[large])
-    distinct, codes = np.unique(np.concatenate(values), return_inverse=True)
-    entries = np.ones(len(codes)), (np.concatenate(genes), codes)
+    small = np.zeros((block.n_genes, _SMALL_COUNTS + 1), dtype=np.int32)
+    _tally(block.data, block.indices, small)
+    large = block.data >= _SMALL_COUNTS
+    distinct, codes = np.unique(block.data[large], return_inverse=True)
+    entries = np.ones(len(codes)), (block.indices[large], codes)
     tail = sparse.csr_array(entries, shape=(len(small), len(distinct)))
     histogram = sparse.hstack([sparse.csr_array(small[:, 1:-1]), tail], format="csr")
     return np.concatenate([np.arange(1.0, _SMALL_COUNTS), distinct]), histogram
@@ -171,40 +155,17 @@ def _tally(data: Array, indices: Array, small: Array) -> None:
 
 
 @kernel
-def _sum_over_cells(
-    data: Array, indices: Array, indptr: Array, u: Array, low: float, high: float, out: Array
-) -> None:
-    """Add up the Chebyshev polynomials at u: by gene times the counts, then alone in a row.
-
-    The last row is scratch space.
-    """
-    own = len(out) - 1
+def _fill_polynomials(u: Array, low: float, high: float, out: Array) -> Array:
+    """Write each cell's Chebyshev polynomials in a row, and return the sum of the rows."""
+    sums = np.zeros(out.shape[1])
     for cell in range(len(u)):
         t = (2 * u[cell] - low - high) / (high - low)
         before, value = t, 1.0
-        for k in range(out.shape[1]):
-            out[own, k] = value
+        for k in range(len(sums)):
+            out[cell, k] = value
+            sums[k] += value
             before, value = value, 2 * t * value - before
-        for k in range(0, out.shape[1], WIDTH):
-            add_row(out, own - 1, k, out, own, k, 1.0)
-            for j in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-                add_row(out, indices[j], k, out, own, k, data[j])
-
-
-@kernel
-def _sum_over_genes(
-    data: Array, indices: Array, indptr: Array, per_gene: Array, shared: Array, sums: Array
-) -> Array:
-    out = np.empty((len(shared), len(indptr) - 1))
-    for cell in range(len(indptr) - 1):
-        for k in range(0, len(shared), WIDTH):
-            for j in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-                # Four sums in turn, so that none waits for the one before.
-                add_row(sums, j & np.uint64(3), 0, per_gene, indices[j], k, data[j])
-            for i in range(WIDTH):
-                out[k + i, cell] = shared[k + i] + sums[0, i] + sums[1, i] + sums[2, i] + sums[3, i]
-                sums[0, i] = sums[1, i] = sums[2, i] = sums[3, i] = 0.0
-    return out
+    return sums
 
 
 @vector_kernel

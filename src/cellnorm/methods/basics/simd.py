@@ -9,13 +9,13 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, models, register_jitable, register_model
 
 if TYPE_CHECKING:
     from cellnorm.core.block import Array
 
 WIDTH = 16
-"""How many float64 `add_row` adds."""
+"""How many float64 a vector holds."""
 
 _LINE = 64  # Bytes. A vector that straddles two cache lines costs twice as much.
 _LN2 = math.log(2)
@@ -56,26 +56,57 @@ def exp(x: float) -> float:
     return series * np.int64((np.int32(exponent) + 1023) << 52).view(np.float64)
 
 
+_LANES = ir.VectorType(ir.DoubleType(), WIDTH)
+
+
+class _Vector(types.Type):
+    """`WIDTH` float64 that a kernel keeps in registers. LLVM splits them to suit the processor."""
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _LANES)
+
+
+_VECTOR = _Vector("cellnorm_vector")
+
+
+def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    item = cgutils.get_item_pointer(context, builder, signature.args[0], array, values[1:3])
+    return builder.bitcast(item, _LANES.as_pointer())
+
+
 @intrinsic
-def add_row(
-    _: Any, target: Any, row: Any, column: Any, source: Any, other: Any, start: Any, weight: Any
-) -> Any:
-    """`target[row, column:][:WIDTH] += weight * source[other, start:][:WIDTH]`, unchecked."""
-    vector = ir.VectorType(ir.DoubleType(), WIDTH)
+def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Read a vector from a row of a C-ordered float64 matrix. No bound is checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, values), align=8)
+
+    return _VECTOR(matrix, types.intp, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write a vector where `load` reads it."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def pointer(at: int) -> Any:
-            array = context.make_array(signature.args[at])(context, builder, values[at])
-            place = values[at + 1 : at + 3]
-            item = cgutils.get_item_pointer(context, builder, signature.args[at], array, place)
-            return builder.bitcast(item, vector.as_pointer())
+        builder.store(values[3], _pointer(context, builder, signature, values), align=8)
 
-        weights = ir.Constant(vector, None)
+    return types.void(matrix, types.intp, types.intp, _VECTOR), generate
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, weight: Any, vector: Any) -> Any:
+    """Return `total + weight * vector`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        weights = ir.Constant(_LANES, None)
         for lane in range(WIDTH):
-            weights = builder.insert_element(weights, values[6], ir.IntType(32)(lane))
-        into, flags = pointer(0), ["contract"]
-        product = builder.fmul(weights, builder.load(pointer(3), align=8), flags=flags)
-        builder.store(builder.fadd(builder.load(into, align=8), product, flags=flags), into, 8)
+            weights = builder.insert_element(weights, values[1], ir.IntType(32)(lane))
+        product = builder.fmul(weights, values[2], flags=["contract"])
+        return builder.fadd(values[0], product, flags=["contract"])
 
-    index = types.intp
-    return types.void(target, index, index, source, index, index, types.float64), generate
+    return _VECTOR(_VECTOR, types.float64, _VECTOR), generate

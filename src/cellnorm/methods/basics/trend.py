@@ -21,6 +21,7 @@ _N_CENTRES = 10
 _WIDTH = 1.2  # Of each bump, in spacings.
 _LEAST_RANGE = 0.1
 _SHAPE = _SCALE = 2.0  # Of the inverse gamma prior on sigma2.
+_CAUTION = 1.3  # Squared scores may understate the curvature.
 
 
 @dataclass(frozen=True)
@@ -46,26 +47,32 @@ class Trend:
         weights = rng.standard_gamma((DEGREES + 1) / 2, len(y))
         weights *= 2 / (DEGREES + errors * errors / self.sigma2)
         weighted = weights * y
-        factor, projection = _normal_equations(terms, weights, weighted)
+        factor = _cholesky(terms, weights)
+        projection = lapack.dtrtrs(factor, terms @ weighted, trans=1)[0]
         squares = weighted @ y - projection @ projection
         sigma2 = (_SCALE + squares / 2) / rng.standard_gamma(_SHAPE + len(y) / 2)
         projection += np.sqrt(sigma2) * rng.standard_normal(len(projection))
         return Trend(self.centres, lapack.dtrtrs(factor, projection)[0], sigma2)
 
-    def improved(self, terms: Array, moments: Array) -> Trend:
-        """Take an EM step, given each gene's expected weight, times 1, y and y squared."""
-        factor, projection = _normal_equations(terms, moments[0], moments[1])
-        squares = moments[2].sum() - projection @ projection
-        sigma2 = (2 * _SCALE + squares) / (2 * _SHAPE + terms.shape[1])
-        return Trend(self.centres, lapack.dtrtrs(factor, projection)[0], sigma2)
+    def improved(self, terms: Array, weight: Array, pull: Array, pull_squared: Array) -> Trend:
+        """Take a Newton step towards the mode, with each gene's y integrated out.
+
+        The arguments are expectations of an error's weight, and of the weight times the error.
+        """
+        observed = weight - ((DEGREES + 3) / (DEGREES + 1) * pull_squared - pull**2) / self.sigma2
+        factor = _cholesky(terms, np.maximum(observed, pull**2 / self.sigma2))
+        beta = self.beta + lapack.dpotrs(factor, terms @ pull - self.beta)[0]
+        scores = DEGREES * (1 - weight) / 2  # Of log sigma2.
+        prior = (_SCALE + self.beta @ self.beta / 2) / self.sigma2
+        step = (scores.sum() + prior - _SHAPE) / (_CAUTION * (scores @ scores + prior) + _SHAPE)
+        return Trend(self.centres, beta, self.sigma2 * np.exp(np.clip(step, -0.5, 0.5)))
 
 
-def _normal_equations(terms: Array, weights: Array, weighted: Array) -> tuple[Array, Array]:
-    """Return the upper Cholesky factor R of the ridge regression, and R times its solution."""
+def _cholesky(terms: Array, weights: Array) -> Array:
+    """Return the upper factor of the ridge regression's Gram matrix."""
     gram = (terms * weights) @ terms.T
     gram.flat[:: len(gram) + 1] += 1
-    factor = lapack.dpotrf(gram)[0]
-    return factor, lapack.dtrtrs(factor, terms @ weighted, trans=1)[0]
+    return lapack.dpotrf(gram)[0]
 
 
 @vector_kernel
