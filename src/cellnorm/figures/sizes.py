@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cellnorm.core.errors import InputError
-from cellnorm.figures.style import GREY, axes, colour, literal
+from cellnorm.figures.style import GREY, PALETTE, axes, colour, literal
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -120,13 +120,18 @@ def type_sizes(
     return drawn
 
 
-def marker_flips(table: pd.DataFrame, n_genes: int = 20, ax: Axes | None = None) -> Axes:
+def marker_flips(
+    table: pd.DataFrame,
+    n_genes: int = 20,
+    ax: Axes | None = None,
+    colours: Sequence[str] = PALETTE[:2],
+) -> Axes:
     """Draw the first genes of a table of flips: each one's fold change under both scalings."""
     table = table.head(n_genes)
     ax = axes(ax, (7.0, 1.5 + 0.25 * len(table)))
     rows, folds = np.arange(len(table)), table[["log2_fold_cp10k", "log2_fold_clts"]].to_numpy().T
     ax.hlines(rows, *folds, color=GREY, linewidth=0.8, zorder=0)
-    points = [ax.scatter(fold, rows, color=colour(i)) for i, fold in enumerate(folds)]
+    points = [ax.scatter(fold, rows, color=c) for fold, c in zip(folds, colours, strict=True)]
     pairs = zip(table.index, table["higher_cp10k"], table["higher_clts"], strict=True)
     ax.set_yticks(rows, [literal(f"{gene}: {a} / {b}") for gene, a, b in pairs])
     ax.axvline(0, color="black", linewidth=0.8)

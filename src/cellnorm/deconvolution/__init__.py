@@ -1,0 +1,1 @@
+"""Cell fractions of bulk RNA-seq, from labelled single cells."""
