@@ -132,8 +132,6 @@ def _cells(data: Dataset, targets: Array, multiplier: float, strength: float) ->
     }
     for finding, found in findings.items():
         if found.any() and strength:
-            warn(
-                f"{plural(int(found.sum()), 'cell')} {finding}: {listing(data.obs.index[found], 3)}. "
-                "Consider filtering such cells."
-            )
+            names = listing(data.obs.index[found], 3)
+            warn(f"{plural(int(found.sum()), 'cell')} {finding}: {names}. Consider filtering them.")
     return cells

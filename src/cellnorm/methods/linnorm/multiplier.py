@@ -48,7 +48,7 @@ def best_multiplier(shares: Shares, scale: float) -> int | None:
         grid = np.unique(np.geomspace(1, round(top), n_points).round())
         values = objective(shares, grid)
         padded = np.pad(values, 1, constant_values=np.inf)
-        dips = np.flatnonzero((values < padded[:-2]) & (values <= padded[2:]))
+        dips = np.flatnonzero((values < padded[:-2]) & (values <= padded[2:])).tolist()
         value, best = min((_refine(shares, grid, i) for i in dips), default=(np.inf, 1))
         # Where F only levels off, rounding alone would make a minimum just short of the end.
         if 2 < best < top - 1 and value < values[-1] - _ROUNDING:

@@ -58,8 +58,9 @@ class Shares:
         return Shares(self.n[genes], self.nodes, self.weights[genes])
 
     def log_moments(self) -> Moments:
-        """Return the moments of the log shares."""
-        return self._moments(self.nodes)
+        """Return the moments of the log shares. A gene whose shares are all equal has no squares."""
+        mean, squares, cubes = self._moments(self.nodes)
+        return Moments(mean, np.where(squares > _NO_VARIANCE * self.n, squares, 0), cubes)
 
     def log1p_moments(self, multipliers: Array | float) -> Moments:
         """Return the moments of `log1p(multiplier * share)`, with a row for each multiplier."""
@@ -71,8 +72,7 @@ class Shares:
         squared = values * values
         one, two, three = np.stack([values, squared, squared * values]) @ self.weights.T
         mean = one / self.n
-        squares = two - mean * one
-        squares[squares <= _NO_VARIANCE * two] = 0
+        squares = np.maximum(two - mean * one, 0)
         return Moments(mean + centre, squares, three - mean * (3 * two - 2 * mean * one))
 
 

@@ -63,8 +63,8 @@ def candidates(moments: Moments, low_cut: float, high_cut: float) -> Array:
     kept = order[int(n * low_cut + 1) - 1 : n - int(n * high_cut)]
     if len(kept) < _MIN_CANDIDATES:
         raise InputError(
-            f"Linnorm has {plural(len(kept), 'candidate')} for stable genes, of {n:,} detected genes "
-            f"that vary, and needs {_MIN_CANDIDATES}. Lower `low_cut`, or pass cells that differ."
+            f"Linnorm has {plural(len(kept), 'candidate')} for stable genes, of {n:,} detected "
+            f"genes that vary, and needs {_MIN_CANDIDATES}. Lower `low_cut`, or pass cells that differ."
         )
     return kept
 
@@ -112,7 +112,7 @@ def most_stable(p: Array, threshold: float) -> Array:
 
 
 def _p_values(scores: Array, null: Array | None) -> Array:
-    """Test each score against the spike-ins' or, without any, against those that are no outliers."""
+    """Test each score against the spike-ins' or, without any, against all but the outliers."""
     from scipy.special import stdtr
 
     if null is None:

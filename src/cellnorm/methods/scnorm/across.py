@@ -49,7 +49,7 @@ def condition_factors(sums: Array, sizes: Array, bins: Array, spike_ins: Array |
     if lacking:
         warn(
             f"The bins of expression {listing(dict.fromkeys(lacking))} hold fewer than "
-            f"{_MIN_SPIKE_INS} detected spike-ins, so all their genes put the conditions on one scale."
+            f"{_MIN_SPIKE_INS} detected spike-ins, so all their genes were used instead."
         )
     return factors
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_DEGREE = 6
 QUANTILES = np.arange(1, 20) / 20
 _TOLERANCE = 1e-6  # A curve through a count of 1 touches 0, and flat curves tie.
+_LEAP = np.log(2)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ def fit_curve(data: GeneValues, genes: Array, target: float, quantile: float) ->
 def grid(data: GeneValues, entries: Array, quantile: float) -> tuple[Array, Array]:
     """Fit the entries at each degree and quantile; return the coefficients and each curve's slope.
 
-    The slope is NaN where the curve falls below a count of 1, or too few depths determine it.
+    The slope is NaN where the curve falls below a count of 1, leaps where it has no entry, or has
+    too few depths to determine it.
     """
     x, starts, values, weights = _pool(data, entries)
     low, high = data.depths[[0, -1]]
@@ -82,7 +84,9 @@ def grid(data: GeneValues, entries: Array, quantile: float) -> tuple[Array, Arra
         coefficients[i] = np.pad(found, [(0, 0), (0, MAX_DEGREE - 1 - i)])
     curves = coefficients @ basis(data.depths, low, high).T
     floor = min(values.min(), 0.0)  # Estimated counts can lie below 1.
-    allowed = (curves >= floor - _TOLERANCE).all(axis=2)
+    # Nothing holds a curve at a cell with no entry, so it is held to the next deeper cell with one.
+    held = np.searchsorted(data.depths, x[np.searchsorted(x[:-1], data.depths)])
+    allowed = ((curves >= floor - _TOLERANCE) & (curves <= curves[..., held] + _LEAP)).all(axis=2)
     n, ends = len(data.depths), np.arange(1, allowed.sum() + 1) * len(data.depths)
     cells = np.tile(np.arange(n, dtype=np.int32), len(ends))
     scores = np.full(allowed.shape, np.nan)

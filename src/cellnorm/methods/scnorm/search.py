@@ -118,8 +118,8 @@ def _gene_slopes(
     if unusable > 0.5:
         raise InputError(
             f"{subject} is too sparse for SCnorm, which is made for deep read counts: in its "
-            f"{len(data.depths):,} fitted cells, {unusable:.0%} of the non-zero counts lie in genes "
-            "that fail `min_cells` or `min_expression`, or whose slope is 0 because most of their "
-            "counts are 1. Use scran (`cn.pp.scran`, or `cellnorm normalize scran`)."
+            f"{len(data.depths):,} fitted cells, {unusable:.0%} of the non-zero counts lie in "
+            "genes that fail `min_cells` or `min_expression`, or whose slope is 0 because most of "
+            "their counts are 1. Use scran (`cn.pp.scran`, or `cellnorm normalize scran`)."
         )
     return slopes, unusable
