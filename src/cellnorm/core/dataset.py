@@ -49,6 +49,8 @@ class Dataset:
                 f"Expected an AnnData, not {type(adata).__name__}. Open a file with `cn.read`, "
                 "or wrap a cells x genes matrix in `anndata.AnnData`."
             )
+        if adata.isbacked and adata.is_view:
+            adata = slots.copy_of(adata)
         counts = Counts(
             slots.matrix_in(adata, layer),
             name=slots.describe(adata, layer),

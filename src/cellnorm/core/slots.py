@@ -40,6 +40,15 @@ def matrix_in(adata: AnnData, slot: str | None) -> Any:
     return adata.raw.X if is_raw(adata, slot) else adata.layers[slot]
 
 
+def copy_of(adata: AnnData) -> AnnData:
+    """Copy an AnnData. A backed one becomes lazy, and so stays on disk."""
+    if adata.isbacked:
+        from cellnorm.core.lazy.containers import unbacked
+
+        adata = unbacked(adata)
+    return adata.copy()
+
+
 def slots_with_counts(adata: AnnData) -> list[str | None]:
     """List the slots whose values look like counts, the likeliest first."""
     return [slot for slot in _slots(adata) if why_not_counts(matrix_in(adata, slot)) is None]

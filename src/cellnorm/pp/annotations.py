@@ -34,7 +34,11 @@ def check_key(adata: AnnData, key: str, source: str | None) -> None:
 
 def detach(adata: AnnData) -> None:
     """Make a view an object of its own, so that writing to it can't reach its parent."""
-    if adata.is_view:
+    if adata.is_view and adata.isbacked:
+        from cellnorm.core.lazy.containers import release
+
+        release(adata)
+    elif adata.is_view:
         adata.obs = adata.obs.copy()
 
 

@@ -40,7 +40,7 @@ def normalizer(
     def function(adata: AnnData, **keywords: Any) -> AnnData | None:
         options = options_class.parse(keywords)
         if options.copy:
-            adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+            adata = slots.copy_of(adata)
         normalize(adata, options)
         return adata if options.copy else None
 
