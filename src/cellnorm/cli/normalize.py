@@ -56,14 +56,14 @@ def normalize(
     force
         Replace an existing output.
     n_top_genes
-        Also choose this many variable genes. 0 chooses none.
+        Also choose this many variable genes. 0 chooses none, and then computes no components.
     n_comps
         Also compute this many principal components, or as many as the data has. 0 computes none.
     keep_features
         Also store in obsm the values of the variable genes, as they go into PCA.
     """
     from cellnorm import pp
-    from cellnorm.io.writing import check_destination, write
+    from cellnorm.io.writing import check_destination, check_room, write
     from cellnorm.pp.normalize import normalize
 
     options = declaration.parse({**keywords, "assume_counts": reading.assume_counts})
@@ -73,9 +73,11 @@ def normalize(
     resources.apply()
     adata = reading.read(sources[0] if len(sources) == 1 else sources)
     key = options.key_added or options.name
-    model = normalize(adata, options)
     if n_top_genes is None and (n_comps or keep_features):
         n_top_genes = _TOP_GENES
+    n_features = min(n_top_genes or 0, adata.n_vars) if keep_features else 0
+    check_room(adata, destination, _dense_genes(adata, options) or n_features)
+    model = normalize(adata, options)
     extras = []
     if n_top_genes:
         batches = options.ranking_batches()
@@ -96,6 +98,14 @@ def normalize(
         places = [f'{options.title} in obsm["{key}"]', "counts in X"]
     write(adata, destination)
     print(f"Wrote {size_of(adata)} to {destination}: {', '.join(places + extras)}")
+
+
+def _dense_genes(adata: AnnData, options: Options) -> int:
+    from cellnorm.core.dataset import Dataset
+
+    if not options.dense_output():
+        return 0
+    return len(Dataset.of(adata).genes(options.output_genes(), "mask_var"))
 
 
 def _keep_features(adata: AnnData, key: str, model: Model) -> None:

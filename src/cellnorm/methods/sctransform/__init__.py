@@ -73,7 +73,6 @@ class Sctransform(Options):
     )
     command_defaults: ClassVar[dict[str, Any]] = {
         "output": "log_corrected",
-        "center": True,
         "n_top_genes": 3000,
         "n_comps": 50,
         "keep_features": True,

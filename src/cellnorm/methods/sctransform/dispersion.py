@@ -52,7 +52,7 @@ def cox_reid_alphas(
     points: list[Points], means: list[Array], tally: Tally, genes: Array, starts: Array
 ) -> Array:
     """Climb from `starts` to a maximum of the Cox-Reid adjusted likelihood."""
-    totals = sum(part.counts.sum(axis=1) for part in points)
+    totals = np.sum([part.counts.sum(axis=1) for part in points], axis=0)
 
     def slope(active: Array, alpha: Array) -> Array:
         """Return the derivative in log alpha."""

@@ -123,7 +123,7 @@ class SctransformModel(Model):
         regressors = self.params.get("regress_out", [])
         cells |= terms.read_terms(data, self.params.get("covariates", []), regressors, mito)
         for i, name in enumerate(regressors):
-            own = self.info["terms"].query(f"regressor == {i}")
+            own = self.info["terms"][self.info["terms"]["regressor"] == i]
             if own["centre"].isna().all():
                 cells[f"regressor{i}"] = data.labels(name, "regress_out")
                 terms.require_known(cells[f"regressor{i}"], own["label"], "regress_out")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cellnorm.methods.sctransform.summary import Summary
 
 _CHUNK_VALUES = 2**15
-_NEWTON_STEPS = 100
+_NEWTON_STEPS = 40  # A coefficient that is still moving by then is on its way to infinity.
 _LEAST_THETA = 1e-7
 
 
