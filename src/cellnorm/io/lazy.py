@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,6 +41,23 @@ def is_large(path: str | PathLike[str]) -> bool:
         return False  # Another format, or damage that its reader will describe.
     crowded = max(_COPIES * stored, 2 * dense) > memory_limit()
     return bool(matrices) and (stored > _LARGE_BYTES or crowded or settings.scheduler is not None)
+
+
+def start_without_dask() -> None:
+    """Import anndata as if Dask and xarray were missing, which saves a third of a short run.
+
+    For the command alone, once it knows that no input is lazy: anndata then refuses Dask arrays
+    for the rest of the process.
+    """
+    if "anndata" in sys.modules:
+        return
+    hidden = [name for name in ("dask", "xarray") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import anndata  # noqa: F401
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def open_lazy(path: str | PathLike[str]) -> AnnData:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -23,26 +24,34 @@ _GZIP_LEVEL = 2  # Of ISA-L's 0 to 3. Any level is read alike.
 def write_family(file: h5py.File, family: Family, gzip: bool) -> None:
     """Make one pass over a family's base, and write each of its outputs."""
     parts = family.base.each(partial(_listed, family.outputs), "Writing")
-    write_outputs(file, family.outputs, parts, gzip)
+    _write_outputs(file, family.outputs, parts, gzip)
 
 
-def write_outputs(
+def write_held(file: h5py.File, path: str, matrix: Any) -> None:
+    """Write a matrix in memory with gzip, which h5py would apply on one thread."""
+    kind = getattr(matrix, "format", "dense")
+    outputs = [Output(path, matrix.shape, matrix.dtype, kind, None, None)]
+    _write_outputs(file, outputs, [pieces(outputs, matrix, 0)], gzip=True)
+
+
+def _write_outputs(
     file: h5py.File, outputs: list[Output], parts: Iterable[Iterable[tuple[str, Array]]], gzip: bool
 ) -> None:
     """Append the pieces of slab after slab. Twins link to one copy of their indices."""
     appenders: dict[str, _Appender] = {}
     lengths: dict[str, list[Array]] = defaultdict(list)
-    wanted = {path for out in outputs for path in list(out.arrays)[: 1 if out.twin else 2]}
+    growing = {path for output in outputs for path in output.arrays}
     for output in outputs:
         del file[output.path]
     for part in parts:
         for path, values in part:
-            if path in wanted:
+            if path in growing:
                 if path not in appenders:
                     appenders[path] = _Appender(file, path, values, gzip)
                 appenders[path].append(values)
-            elif path.endswith("/indptr"):
+            else:
                 lengths[path].append(values)
+        _send_to_disk(file)
     for appender in appenders.values():
         appender.finish()
     for output in outputs:
@@ -97,6 +106,12 @@ class _Appender:
             corner = (self._n_chunks * self._rows, 0)[: self._held.ndim]
             self._dataset.id.write_direct_chunk(corner, chunk)
             self._n_chunks += 1
+
+
+def _send_to_disk(file: h5py.File) -> None:
+    """Have the disk write while we compute, and keep the output from evicting the cached input."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.id.get_vfd_handle(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _deflate(chunk: Any) -> bytes:

@@ -47,10 +47,11 @@ class Output:
 
     @property
     def arrays(self) -> dict[str, np.dtype[Any]]:
-        """The path and type of each array that grows with the slabs."""
+        """The path and type of each array that grows with the slabs. A twin borrows its indices."""
         if self.format == "dense":
             return {self.path: self.dtype}
-        return {f"{self.path}/data": self.dtype, f"{self.path}/indices": np.dtype(np.int32)}
+        indices = {} if self.twin else {f"{self.path}/indices": np.dtype(np.int32)}
+        return {f"{self.path}/data": self.dtype, **indices}
 
     @property
     def least_bytes(self) -> int:
@@ -78,10 +79,9 @@ def plan(matrices: Mapping[str, Any]) -> list[Family]:
         if isinstance(own, Graph) and own.by_columns and own.format == "dense":
             own = Graph(own.array.rechunk({0: "auto", 1: -1}))
         # Dense results are made in smaller slabs than those of their counts.
-        joins = isinstance(own, Derived) and not own.dense
-        base, function = (
-            (own.base, own.function) if isinstance(own, Derived) and joins else (own, None)
-        )
+        base, function = own, None
+        if isinstance(own, Derived) and not own.dense:
+            base, function = own.base, own.function
         twin = None if own.offsets is None else patterns.setdefault(base, path)
         twin = None if twin == path else twin
         output = Output(path, own.shape, own.dtype, own.format, function, own.offsets, twin)
@@ -101,7 +101,8 @@ def pieces(outputs: list[Output], slab: Any, first: int) -> Iterator[tuple[str, 
             part = sparse.csr_matrix(part).asformat(output.format)
         stored = slice(part.indptr[-1])
         yield f"{output.path}/data", _as(part.data[stored], output.dtype, output.path)
-        yield f"{output.path}/indices", part.indices[stored].astype(np.int32, copy=False)
+        if not output.twin:
+            yield f"{output.path}/indices", part.indices[stored].astype(np.int32, copy=False)
         yield f"{output.path}/indptr", np.diff(part.indptr)
 
 

@@ -6,6 +6,8 @@ its two ragged ends in scratch files, from which a second round makes the chunks
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -84,6 +86,17 @@ def write_family(store: Path, family: Family) -> None:
     for leftover in store.rglob("*.partial"):  # Of a worker that was lost as it wrote a chunk.
         if leftover.is_file():
             leftover.unlink()
+    for output in family.outputs:
+        if output.twin:  # Safe to share: zarr changes a chunk by replacing its file.
+            folders = store / output.twin / "indices", store / output.path / "indices"
+            shutil.copytree(*folders, copy_function=_link)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def _bounds(family: Family) -> dict[str, Array]:

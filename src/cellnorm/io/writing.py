@@ -7,12 +7,16 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from scipy import sparse
+
 from cellnorm.core.config import settings
 from cellnorm.core.errors import InputError
+from cellnorm.core.source import is_lazy
 from cellnorm.core.storage import atomic, check_output, is_zarr, remove_abandoned, require_disk
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from os import PathLike
 
     from anndata import AnnData
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     from cellnorm.io.lazy_plan import Family
 
 _BEST_COMPRESSION = 0.1  # No normalized matrix shrinks below this share.
+_FEW_VALUES = 2**14
 _CURE = "Free some space, choose another disk, or keep fewer genes (`mask_var`)."
 
 
@@ -81,27 +86,29 @@ def check_room(adata: AnnData, path: Path, n_dense_genes: int = 0) -> None:
 
 def _split(adata: AnnData) -> tuple[AnnData, dict[str, Any], set[Path]]:
     """Return `adata` with blanks for its lazy matrices, those by path, and the files they read."""
-    from cellnorm.core.source import is_lazy
-
     if not adata.isbacked and not any(map(is_lazy, _matrices(adata))):
         return adata, {}, set()
-    from scipy import sparse
+    from cellnorm.core.lazy.containers import paths_behind, unbacked
 
-    from cellnorm.core.lazy.containers import paths_behind, rebuilt, unbacked
+    own = {Path(adata.filename)} if adata.isbacked else set()
+    adata = unbacked(adata) if adata.isbacked else adata
+    return *_blanked(adata, is_lazy), own | paths_behind(filter(is_lazy, _matrices(adata)))
 
-    lazy = {}
+
+def _blanked(adata: AnnData, wanted: Callable[[Any], bool]) -> tuple[AnnData, dict[str, Any]]:
+    """Take out the matrices that we write ourselves, and leave empty ones for anndata to write."""
+    from cellnorm.core.lazy.containers import rebuilt
+
+    taken = {}
 
     def blank(path: str, matrix: Any) -> Any:
-        if not is_lazy(matrix) or len(matrix.shape) != 2 or 0 in matrix.shape:
+        if not wanted(matrix) or len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
             return matrix
-        lazy[path] = matrix
-        return sparse.csr_matrix(matrix.shape, dtype="float32")
+        if 0 not in matrix.shape:
+            taken[path] = matrix
+        return sparse.csr_matrix(matrix.shape, dtype=np.float32)
 
-    if adata.isbacked:
-        adata, own = unbacked(adata), {Path(adata.filename)}
-    else:
-        own = set()
-    return rebuilt(adata, blank), lazy, own | paths_behind(filter(is_lazy, _matrices(adata)))
+    return rebuilt(adata, blank), taken
 
 
 def _matrices(adata: AnnData) -> list[Any]:
@@ -131,17 +138,25 @@ def _require_room(path: Path, n_bytes: int) -> None:
 
 def _write_h5ad(rest: AnnData, families: list[Family], draft: Path) -> None:
     gzip = settings.compression == "gzip"
-    rest.write_h5ad(
-        draft, compression="gzip" if gzip else None, compression_opts=1 if gzip else None
-    )
-    if families:
-        import h5py
+    if not gzip and not families:
+        rest.write_h5ad(draft)
+        return
+    import h5py
 
-        from cellnorm.io.lazy_hdf5 import write_family
+    from cellnorm.io.lazy_hdf5 import write_family, write_held
 
-        with h5py.File(draft, "r+", rdcc_nbytes=0) as file:
-            for family in families:
-                write_family(file, family, gzip)
+    rest, held = _blanked(rest, _worth_packing) if gzip else (rest, {})
+    rest.write_h5ad(draft, **({"compression": "gzip", "compression_opts": 1} if gzip else {}))
+    with h5py.File(draft, "r+", rdcc_nbytes=0) as file:
+        for path, matrix in held.items():
+            write_held(file, path, matrix)
+        for family in families:
+            write_family(file, family, gzip)
+
+
+def _worth_packing(matrix: Any) -> bool:
+    plain = type(matrix) is np.ndarray or sparse.issparse(matrix)
+    return plain and matrix.size > _FEW_VALUES
 
 
 def _write_zarr(rest: AnnData, families: list[Family], draft: Path) -> None:
