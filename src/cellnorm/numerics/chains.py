@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,11 @@ from scipy import special
 from cellnorm.core.parallel import kernel, thread_map
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from cellnorm.core.block import Array
+
+T = TypeVar("T")
 
 LEAST_ESS = 100
 MOST_RHAT = 1.05
@@ -27,21 +31,39 @@ def summarize(draws: Array, *, diagnose: bool = True) -> pd.DataFrame:
     It has the `median` and the shortest 95% interval, `lower` to `upper`. `diagnose` adds the
     effective sample size `ess`, Geweke's z as `geweke`, and the split, rank-normalized `rhat`.
     """
-    step = max(_CHUNK_VALUES // len(draws), 1)
 
-    def rows(first: int) -> pd.DataFrame:
-        series = np.ascontiguousarray(draws[:, first : first + step].T, dtype=np.float64)
+    def rows(series: Array) -> pd.DataFrame:
         columns = _location(np.sort(series))
         if diagnose:
-            columns["ess"], columns["geweke"] = effective_size(series), _geweke(series)
+            columns["ess"], columns["geweke"] = _effective_size(series), _geweke(series)
             columns["rhat"] = _rhat(series, columns["median"])
         return pd.DataFrame(columns)
 
-    return pd.concat(thread_map(rows, range(0, draws.shape[1], step)), ignore_index=True)
+    return pd.concat(_in_chunks(rows, draws), ignore_index=True)
 
 
-def effective_size(series: Array) -> Array:
-    """Return each row's effective sample size, which is 0 for a constant."""
+def medians(draws: Array) -> Array:
+    """Return each column's median. NumPy's vectorized sort is quicker than its selection."""
+    return np.concatenate(_in_chunks(lambda series: _middle(np.sort(series)), draws))
+
+
+def effective_size(draws: Array) -> Array:
+    """Return each column's effective sample size, which is 0 for a constant."""
+    return np.concatenate(_in_chunks(_effective_size, draws))
+
+
+def _in_chunks(function: Callable[[Array], T], draws: Array) -> list[T]:
+    """Apply a function to a few columns at a time, as rows of float64."""
+    step = max(_CHUNK_VALUES // len(draws), 1)
+    chunks = [draws[:, first : first + step] for first in range(0, draws.shape[1] or 1, step)]
+    return list(thread_map(lambda c: function(np.array(c.T, np.float64, order="C")), chunks))
+
+
+def _middle(ordered: Array) -> Array:
+    return (ordered[:, (ordered.shape[1] - 1) // 2] + ordered[:, ordered.shape[1] // 2]) / 2
+
+
+def _effective_size(series: Array) -> Array:
     with np.errstate(all="ignore"):
         sizes = series.shape[1] * series.var(axis=1, ddof=1) / _spectrum_at_zero(series)
     return np.where(np.ptp(series, axis=1) > 0, sizes, 0.0)
@@ -51,8 +73,8 @@ def _location(ordered: Array) -> dict[str, Array]:
     n, rows = ordered.shape[1], np.arange(len(ordered))
     gap = int(np.clip(round(_MASS * n), 1, n - 1))
     first = (ordered[:, gap:] - ordered[:, :-gap]).argmin(axis=1)
-    median = (ordered[:, (n - 1) // 2] + ordered[:, n // 2]) / 2
-    return {"median": median, "lower": ordered[rows, first], "upper": ordered[rows, first + gap]}
+    lower, upper = ordered[rows, first], ordered[rows, first + gap]
+    return {"median": _middle(ordered), "lower": lower, "upper": upper}
 
 
 def _spectrum_at_zero(series: Array) -> Array:
@@ -85,23 +107,23 @@ def _geweke(series: Array) -> Array:
         return (early.mean(axis=1) - late.mean(axis=1)) / np.sqrt(variance)
 
 
-def _rhat(series: Array, medians: Array) -> Array:
+def _rhat(series: Array, centres: Array) -> Array:
     if series.shape[1] % 2:
         series = np.delete(series, series.shape[1] // 2, axis=1)
     n = series.shape[1]
     scores = special.ndtri((np.arange(2 * n - 1) / 2 + 1 - 3 / 8) / (n + 1 / 4))
-    return _larger_rhat(series, np.argsort(series), np.array(medians), scores)
+    return _larger_rhat(series, np.argsort(series), np.array(centres), scores)
 
 
 @kernel
-def _larger_rhat(series: Array, orders: Array, medians: Array, scores: Array) -> Array:
+def _larger_rhat(series: Array, orders: Array, centres: Array, scores: Array) -> Array:
     """Take R-hat of the draws, and of their distances from the median."""
     n = series.shape[1]
     out, distances, inwards = np.empty(len(series)), np.empty(n), np.empty(n, np.int64)
     for row in range(len(series)):
         values, order = series[row], orders[row]
         for i in range(n):
-            distances[i] = abs(values[i] - medians[row])
+            distances[i] = abs(values[i] - centres[row])
         low, high = 0, n - 1
         for i in range(n):  # The sorted draws, taken from both ends, are sorted by distance.
             lower = distances[order[low]] > distances[order[high]]

@@ -55,12 +55,12 @@ class Design:
     @classmethod
     def of(cls, data: Dataset, options: Basics) -> Self:
         """Read the options, and refuse what the model can't describe."""
-        amounts = _amounts(data, options.spike_ins)
+        amounts = spike_in_amounts(data, options.spike_ins)
         batches = _labels(data, options.batch_key, "batch_key")
         groups = _labels(data, options.groupby, "groupby")
         is_spike, wanted = amounts > 0, np.zeros(len(amounts), dtype=bool)
         wanted[data.genes(options.mask_var, "mask_var")] = True
-        wanted &= ~is_spike & ~_named_as_spikes(data.var.index)
+        wanted &= ~is_spike & ~named_as_spikes(data.var.index)
         seen, totals, spike_totals = _totals(data, wanted, is_spike)
         genes = np.flatnonzero(wanted & seen)
         if len(genes) < _LEAST_GENES:
@@ -88,7 +88,8 @@ def rounded(block: Block) -> Block:
     return block if np.array_equal(whole, block.data) else tidy(block.with_data(whole))
 
 
-def _named_as_spikes(names: pd.Index[Any]) -> Array:
+def named_as_spikes(names: pd.Index[Any]) -> Array:
+    """Whether each name is that of an ERCC spike-in."""
     return np.asarray(names.astype(str).str.contains(_ERCC), dtype=bool)
 
 
@@ -98,10 +99,10 @@ def _labels(data: Dataset, given: Any, option: str) -> pd.Categorical:
     return data.labels(given, option)
 
 
-def _amounts(data: Dataset, given: Any) -> Array:
+def spike_in_amounts(data: Dataset, given: Any) -> Array:
     """Return each gene's input molecules, which are 0 for a biological gene."""
     names = data.var.index
-    named = _named_as_spikes(names)
+    named = named_as_spikes(names)
     if given is None:
         if named.any():
             warn(

@@ -12,6 +12,7 @@ from cellnorm.core.errors import InputError, listing, warn
 from cellnorm.core.model import ScalingModel
 from cellnorm.core.parallel import serial_blas
 from cellnorm.core.scaling import Scaling
+from cellnorm.core.transform import PatternTransform, Transform
 from cellnorm.methods.basics.design import Design
 from cellnorm.methods.basics.inference import approximate_groups, chosen_inference, sample_groups
 from cellnorm.methods.basics.posterior import (
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
     from cellnorm.core.block import Array, Block
     from cellnorm.core.dataset import Dataset
-    from cellnorm.core.transform import Transform
     from cellnorm.methods.basics import Basics
 
 _DIAGNOSED = (*GENE_PARAMETERS, "size_factor")
@@ -86,7 +86,8 @@ class BasicsModel(ScalingModel):
         if "spike_in" not in self.genes:
             return super().output()
         nu = self.cells["nu"].fillna(1.0).to_numpy()
-        return _SpikedScaling(self.size_factors, self.logged, nu, self.genes["spike_in"].to_numpy())
+        scaling = Scaling(self.size_factors, self.logged)
+        return _SpikedScaling(scaling, nu, self.genes["spike_in"].to_numpy(dtype=bool))
 
     def select(self, genes: Array) -> Self:
         whole = np.array_equal(genes, np.arange(len(self.genes)))
@@ -99,9 +100,9 @@ class BasicsModel(ScalingModel):
 
     def posterior(self, group: str | None = None) -> Draws | Approximation:
         """Return a group's posterior, as it is stored."""
-        if not self.bulky:
+        if (key := self._row(group).name) not in self.bulky:
             raise InputError('This model has no draws. Get one from `cn.fit(adata, "basics")`.')
-        record = self.bulky[self._row(group).name]
+        record = self.bulky[key]
         return Draws(**record) if self.params["inference"] == "mcmc" else Approximation(**record)
 
     def draws(self, group: str | None = None) -> Draws:
@@ -111,6 +112,12 @@ class BasicsModel(ScalingModel):
             return posterior
         with serial_blas():
             return posterior.draws(self.params["n_draws"])
+
+    def gene_summaries(self, group: str | None = None) -> pd.DataFrame:
+        """Return a group's columns of `genes`, without their prefix."""
+        row = self._row(group)
+        prefix = f"{row.name}_" if "groupby" in self.params else ""
+        return self.genes.filter(regex=f"^{prefix}").rename(columns=lambda c: c[len(prefix) :])
 
     def offset(self, group: str | None = None) -> float:
         """Return the factor by which a group's own means exceed those on the common scale."""
@@ -125,18 +132,19 @@ class BasicsModel(ScalingModel):
 
 
 @dataclass(frozen=True)
-class _SpikedScaling(Scaling):
+class _SpikedScaling(PatternTransform):
     """Spike-ins owe nothing to a cell's mRNA content, so they are divided by nu alone."""
 
-    nu: Array = None  # type: ignore[assignment]
-    is_spike: Array = None  # type: ignore[assignment]
+    scaling: Scaling
+    nu: Array
+    is_spike: Array
 
     def fill_stored(self, block: Block, out: Array) -> None:
-        super().fill_stored(block, out)
+        self.scaling.fill_stored(block, out)
         stored = np.flatnonzero(self.is_spike[block.indices])
         cells = np.searchsorted(block.indptr, stored, side="right") - 1
         values = block.data[stored] / self.nu[block.rows][cells]
-        out[stored] = np.log1p(values) if self.log else values
+        out[stored] = np.log1p(values) if self.scaling.log else values
 
 
 def summary(
@@ -146,10 +154,9 @@ def summary(
     table = posterior.summary(parameter, diagnose=diagnose)
     if table is None:
         return None
-    spiked = getattr(posterior, "phi", getattr(posterior, "log_nu", None)) is not None
     if parameter == "mu":
         table[["median", "lower", "upper"]] /= scale
-    elif parameter == "size_factor" or parameter in (("phi",) if spiked else ("nu", "s")):
+    elif parameter == "size_factor" or parameter in (("phi",) if posterior.spiked else ("nu", "s")):
         table[["median", "lower", "upper"]] *= scale
     if parameter in GENE_PARAMETERS:
         table.loc[posterior.blank(parameter)] = np.nan

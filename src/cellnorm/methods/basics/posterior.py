@@ -10,7 +10,7 @@ import pandas as pd
 
 from cellnorm.methods.basics.approximate import Grid
 from cellnorm.methods.basics.trend import DEGREES, basis
-from cellnorm.numerics import chains
+from cellnorm.numerics.chains import medians, summarize
 
 if TYPE_CHECKING:
     from cellnorm.core.block import Array
@@ -91,6 +91,11 @@ class Draws(Posterior):
         return self.nu if self.phi is None else self.phi * self.nu
 
     @property
+    def spiked(self) -> bool:
+        """Whether the fit had spike-ins."""
+        return self.phi is not None
+
+    @property
     def sampled(self) -> bool:
         """Whether a chain made these draws. If not, they are independent."""
         return self.theta is not None
@@ -98,7 +103,7 @@ class Draws(Posterior):
     def summary(self, parameter: str, *, diagnose: bool = True) -> pd.DataFrame | None:
         """Return a parameter's medians, shortest 95% intervals and diagnostics."""
         values = getattr(self, parameter)
-        return None if values is None else chains.summarize(values, diagnose=diagnose)
+        return None if values is None else summarize(values, diagnose=diagnose)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +151,11 @@ class Approximation(Posterior):
             y_masses=fit.y.masses,
             **known,
         )
+
+    @property
+    def spiked(self) -> bool:
+        """Whether the fit had spike-ins."""
+        return self.log_nu is not None
 
     @property
     def mu(self) -> Array:
@@ -208,9 +218,8 @@ def offset(first: Array, second: Array) -> float:
     """Return the factor by which the first group's draws of mu exceed the second's overall."""
 
     def ratio(genes: Array | slice) -> float:
-        ratios = np.median(first[:, genes], axis=1) / np.median(second[:, genes], axis=1)
-        return float(np.median(ratios))
+        return float(np.median(medians(first[:, genes].T) / medians(second[:, genes].T)))
 
-    means = (np.median(first, axis=0) / ratio(slice(None)) + np.median(second, axis=0)) / 2
+    means = (medians(first) / ratio(slice(None)) + medians(second)) / 2
     least = _LEAST_MEAN if means.max() >= _LEAST_MEAN else np.quantile(means, 0.9)
     return ratio(means >= least)
