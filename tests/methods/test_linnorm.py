@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 import cellnorm as cn
 from cellnorm.core.counts import Counts
+from cellnorm.io.lazy import open_lazy
 from cellnorm.methods.linnorm.shares import Shares
+from tests.core.lazy.support import small_slabs
 from tests.support import DATA, cells, dataset, dense, expected
 
 CASES = {
@@ -190,11 +192,14 @@ def test_too_little_data_is_refused(plate):
         cn.fit(cells(np.tile(np.arange(1, 601), (20, 1))), "linnorm")
 
 
-def test_the_command_and_a_lazy_file_give_the_functions_values(plate, command, tmp_path):
+def test_the_command_and_a_lazy_file_give_the_functions_values(
+    plate, command, tmp_path, monkeypatch
+):
+    small_slabs(monkeypatch)
     source, output = DATA / "sim_plate.h5ad", tmp_path / "out.h5ad"
     flags = ["--spike-ins", "spike_in_molecules", "--strength", 0.8]
     assert command("normalize", "linnorm", source, "-o", output, *flags)[0] == 0
     options = {"spike_ins": "spike_in_molecules", "strength": 0.8}
-    lazy = cn.fit(cn.read(source, lazy=True), "linnorm", **options)
+    lazy = cn.fit(open_lazy(source), "linnorm", **options)
     for found in (anndata.read_h5ad(output).X, lazy.transform(plate)):
         np.testing.assert_allclose(dense(found), values(plate, **options), rtol=1e-6)

@@ -6,6 +6,8 @@ import pytest
 from scipy import sparse
 
 import cellnorm as cn
+from cellnorm.io.lazy import open_lazy
+from tests.core.lazy.support import small_slabs
 from tests.support import DATA, cells, dataset, dense, expected
 
 
@@ -212,11 +214,14 @@ def test_too_few_genes_and_equal_totals_are_refused(plate):
         cn.fit(cells(downsampled), "scnorm")
 
 
-def test_the_command_and_a_lazy_file_give_the_functions_values(plate, command, tmp_path):
+def test_the_command_and_a_lazy_file_give_the_functions_values(
+    plate, command, tmp_path, monkeypatch
+):
+    small_slabs(monkeypatch)
     options = {"condition_key": "condition", "spike_ins": "spike_in_molecules", "n_cells": 50}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     source, output = DATA / "sim_plate.h5ad", tmp_path / "out.h5ad"
     assert command("normalize", "scnorm", source, "-o", output, "--no-log", *flags)[0] == 0
-    lazy = cn.fit(cn.read(source, lazy=True), "scnorm", log=False, **options)
+    lazy = cn.fit(open_lazy(source), "scnorm", log=False, **options)
     for found in (anndata.read_h5ad(output).X, lazy.transform(plate)):
         np.testing.assert_allclose(dense(found), values(plate, **options), rtol=1e-6)

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 import cellnorm as cn
 from cellnorm.numerics.density import density
 from cellnorm.tl.count_depth import count_depth
+from tests.core.lazy.support import FORMS, small_slabs
 from tests.support import cells, dense, expected
 
 
@@ -42,6 +43,14 @@ def test_residuals_are_regressed_as_they_are(plate):
         x, y = depths[seen], plate[seen, row.gene].layers["pearson_residuals"].ravel()
         rests = y - (row.slope + np.array([[-0.01], [0], [0.01]])) * x
         assert np.abs(rests - np.median(rests, axis=1)[:, None]).sum(axis=1).argmin() == 1
+
+
+@pytest.mark.parametrize("method", ["scnorm", "pearson_residuals"])
+def test_a_lazy_file_gives_the_same_slopes(plate, method, tmp_path, monkeypatch):
+    small_slabs(monkeypatch)
+    model, lazy = cn.fit(plate, method), FORMS["h5ad"](plate, tmp_path)
+    found, wanted = (count_depth(adata, model, n_cells=40)["slope"] for adata in (lazy, plate))
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
 def test_counts_are_found_after_use(plate):

@@ -58,7 +58,7 @@ class Shares:
         return Shares(self.n[genes], self.nodes, self.weights[genes])
 
     def log_moments(self) -> Moments:
-        """Return the moments of the log shares. A gene whose shares are all equal has no squares."""
+        """Return the moments of the log shares. Equal shares give exactly no squares."""
         mean, squares, cubes = self._moments(self.nodes)
         return Moments(mean, np.where(squares > _NO_VARIANCE * self.n, squares, 0), cubes)
 

@@ -64,7 +64,8 @@ def candidates(moments: Moments, low_cut: float, high_cut: float) -> Array:
     if len(kept) < _MIN_CANDIDATES:
         raise InputError(
             f"Linnorm has {plural(len(kept), 'candidate')} for stable genes, of {n:,} detected "
-            f"genes that vary, and needs {_MIN_CANDIDATES}. Lower `low_cut`, or pass cells that differ."
+            f"genes that vary, and needs {_MIN_CANDIDATES}. Lower `low_cut`, or pass cells that "
+            "differ."
         )
     return kept
 

@@ -14,8 +14,6 @@ from cellnorm.methods.scnorm.curves import basis
 if TYPE_CHECKING:
     from cellnorm.core.block import Array, Block
 
-_CHUNK_VALUES = 2**18  # Scaled, then logged while they are still in cache.
-
 
 @dataclass(frozen=True)
 class GroupScaling(PatternTransform):
@@ -60,13 +58,9 @@ class GroupScaling(PatternTransform):
         factors = self.curves(block.rows)[:, :, None] * self.across[own, None, :]
         multipliers = 1 / factors.reshape(block.n_cells, -1)
         columns = np.ascontiguousarray(self.groups * self.across.shape[1] + self.bins, np.uint16)
-        step = max(_CHUNK_VALUES * block.n_cells // max(len(block.data), 1), 1)
-        for first in range(0, block.n_cells, step):
-            stop = min(first + step, block.n_cells)
-            _scale(*block.arrays, multipliers, own, columns, first, stop, out)
-            if self.log:
-                chunk = out[block.indptr[first] : block.indptr[stop]]
-                np.log1p(chunk, out=chunk)
+        _scale(*block.arrays, multipliers, own, columns, out)
+        if self.log:
+            np.log1p(out, out=out)
 
 
 @kernel
@@ -77,11 +71,9 @@ def _scale(
     multipliers: Array,
     conditions: Array,
     columns: Array,
-    first: int,
-    stop: int,
     out: Array,
 ) -> None:
-    for cell in range(first, stop):
+    for cell in range(len(conditions)):
         own, column = multipliers[cell], columns[conditions[cell]]
         for j in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
             out[j] = data[j] * own[column[np.uint32(indices[j])]]
