@@ -1,6 +1,5 @@
 """Reading counts from files, and writing results."""
 
-from cellnorm.io.reading import read
-from cellnorm.io.writing import write
+import lazy_loader
 
-__all__ = ["read", "write"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""One module per format, imported only when that format is met."""

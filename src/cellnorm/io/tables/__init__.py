@@ -1,0 +1,1 @@
+"""Tables of text: their rows, their layout and their numbers."""

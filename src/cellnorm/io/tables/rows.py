@@ -1,0 +1,122 @@
+"""The rows of a text file or a sheet, and what separates their fields."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from cellnorm.core.errors import InputError
+from cellnorm.io import limits
+from cellnorm.io.discovery import WORKBOOKS
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from cellnorm.io.files import File
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")  # The earlier ones are the less likely inside a field.
+_HEAD_LINES = (8, 200)
+_HEAD_CHARACTERS = 2**18
+_BLANK = ' \t,;|"\xa0'
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The lines that are not blank, each with its number. They can be visited once.
+
+    Attributes
+    ----------
+    name
+        The file or sheet, for messages.
+    head
+        The fields of the first lines, stripped.
+    width
+        The number of fields that most lines have.
+    typed
+        Whether tabs and decimal points are certain, as for a workbook.
+    """
+
+    name: str
+    separator: str
+    head: list[list[str]]
+    width: int
+    first: list[tuple[int, str]]
+    rest: Iterator[tuple[int, str]]
+    typed: bool = False
+
+    @classmethod
+    def of(cls, lines: Iterable[str], name: str, *, typed: bool = False) -> Rows:
+        """Look at the first lines."""
+        rest = (
+            (number, line)
+            for number, line in enumerate(lines, start=1)
+            if line.lstrip(_BLANK) and not line.startswith(("!", "##"))
+        )
+        first, size = [], 0
+        for entry in rest:
+            first.append(entry)
+            size += len(entry[1])
+            if len(first) >= _HEAD_LINES[size < _HEAD_CHARACTERS]:
+                break
+        if not first:
+            raise InputError(f"{name} is empty.")
+        csv.field_size_limit(limits.MAX_LINE_BYTES)  # A wrong separator makes a line one field.
+        separator = "\t" if typed else _separator([line for _, line in first])
+        head = [_split(line, separator) for _, line in first]
+        return cls(name, separator, head, _usual_width(head)[1], first, rest, typed)
+
+    def lines(self, start: int = 0) -> Iterator[tuple[int, str]]:
+        """Yield the numbered lines, from a position in `head`."""
+        return chain(self.first[start:], self.rest)
+
+    def fields(self, number: int, line: str) -> list[str] | None:
+        """Split a line into `width` fields. A comment gives `None`."""
+        fields = _split(line, self.separator)
+        if len(fields) != self.width and line.startswith("#"):
+            return None
+        if len(fields) < self.width or any(fields[self.width :]):
+            raise InputError(
+                f"Line {number:,} of {self.name} has {len(fields):,} fields, and the others have "
+                f"{self.width:,}: {line[:40]!r}. If the file is cut short, copy it again; if "
+                "the line is a note, remove it."
+            )
+        return fields[: self.width]
+
+
+def sheets_of(file: File, *, suspect_end: bool = False) -> dict[str, Rows]:
+    """Return each sheet that is not empty. A text file is one sheet with no name."""
+    if file.suffix not in WORKBOOKS:
+        return {"": Rows.of(file.lines(suspect_end=suspect_end), str(file))}
+    from cellnorm.io.tables.workbook import sheet_lines
+
+    return {
+        sheet: Rows.of(lines, f"{file} (sheet {sheet!r})", typed=True)
+        for sheet, lines in sheet_lines(file).items()
+    }
+
+
+def _split(line: str, separator: str) -> list[str]:
+    text = line.strip() if separator == " " else line
+    fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    return [field.strip() for field in fields]
+
+
+def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
+    """Return how many rows have the commonest width above 1, and that width."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+
+def _separator(lines: list[str]) -> str:
+    lines = [line for line in lines if not line.startswith("#")] or lines
+    votes = {
+        mark: _usual_width([_split(line, mark) for line in lines if mark in line])[0]
+        for mark in _SEPARATORS
+    }
+    enough = max(0.7 * max(votes.values()), len(lines) / 2)
+    return next(
+        (mark for mark in _SEPARATORS if votes[mark] >= enough), max(votes, key=votes.__getitem__)
+    )
