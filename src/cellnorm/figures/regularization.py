@@ -42,5 +42,5 @@ def draw_regularization(genes: pd.DataFrame, ax: Sequence[Axes] | None = None) -
             panel.scatter(genes["gmean"], shown, size, shade, lw=0, label=kind, rasterized=True)
         panel.set(xscale="log", yscale="log" if is_log else "linear", ylabel=label)
         panel.set_xlabel("Geometric mean count")
-    drawn[0].legend(frameon=False, markerscale=2.5, fontsize="small", loc="upper left")
+    drawn[0].legend(frameon=False, markerscale=2.5, fontsize="small", loc="lower right")
     return drawn

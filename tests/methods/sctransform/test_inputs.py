@@ -105,8 +105,14 @@ def test_a_gene_with_no_finite_estimate_is_an_outlier(droplet, flavor):
     edited(droplet, separate).obs["y"] = np.arange(600) < 300
     gene = cn.fit(droplet[:, :200], "sctransform", flavor=flavor, covariates="y").genes.iloc[0]
     assert gene["outlier"]
-    assert np.isnan(gene["raw_effect0"])
+    assert gene[["raw_effect0", "raw_slope", "raw_theta"]].isna().all()
     assert abs(gene["effect0"]) < 1
+
+
+def test_a_covariate_with_a_long_tail_loses_no_gene(droplet):
+    droplet.obs["x"] = np.random.default_rng(0).lognormal(0, 2, 600)
+    genes = cn.fit(droplet, "sctransform", flavor="v1", covariates="x", n_genes=500).genes
+    assert genes["raw_effect0"].notna().sum() == 500
 
 
 def test_equal_depths_leave_the_slope_at_one():

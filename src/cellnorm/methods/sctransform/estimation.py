@@ -112,7 +112,8 @@ class Problem:
         blank = np.full((*raw.coefficients.shape[:2], len(fitted)), np.nan)
         everywhere = Parameters(blank[0, 0].copy(), blank)
         regularized = self._poisson(blank.shape)
-        for whole, where, part in ((everywhere, genes, raw), (regularized, ~poisson, smoothed)):
+        places = (everywhere, genes[found], raw.select(found)), (regularized, ~poisson, smoothed)
+        for whole, where, part in places:
             whole.thetas[where], whole.coefficients[:, :, where] = part.thetas, part.coefficients
         flagged = np.zeros(len(fitted), dtype=bool)
         flagged[genes] = outlier

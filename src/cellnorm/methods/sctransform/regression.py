@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from cellnorm.methods.sctransform.summary import Summary
 
 _CHUNK_VALUES = 2**15
-_NEWTON_STEPS = 40  # A coefficient that is still moving by then is on its way to infinity.
+_NEWTON_STEPS = 200
+_LEAST_CURVATURE = 1e-9
 _LEAST_THETA = 1e-7
 
 
@@ -165,7 +166,18 @@ def _newton(points: Points, alphas: Array, start: Array | None = None) -> Array:
         if not len(active):
             break
     betas[active] = np.nan
+    betas[_adrift(points, betas)] = np.nan
     return betas
+
+
+def _adrift(points: Points, betas: Array) -> Array:
+    """Flag coefficients on their way to infinity, as when a gene is absent from one condition."""
+    varying = np.flatnonzero(points.design.any(axis=0))
+    if len(varying) == 1:
+        return np.zeros(len(betas), dtype=bool)
+    information = points.information(points.weights * points.means(betas))
+    curvatures = np.linalg.eigvalsh(np.nan_to_num(information[:, varying[:, None], varying]))
+    return ~(curvatures[:, 0] > _LEAST_CURVATURE * curvatures[:, -1])
 
 
 @kernel
