@@ -78,9 +78,9 @@ def deconvolve(
     gene_lengths
         A GTF, or a table of genes and lengths.
     gene_map
-        A table with a header and two columns of gene names, such as orthologues.
+        A table with two columns of gene names, such as orthologues.
     cell_sizes
-        A table with a header, of cell types and their relative RNA content.
+        A table of cell types and their relative RNA content.
     log_base
         Undo log(x + 1) to this base. Without it, logged bulk is refused.
     intervals
@@ -94,9 +94,6 @@ def deconvolve(
     force
         Replace the files of an earlier run.
     """
-    from cellnorm import tl
-    from cellnorm.io import read_table
-
     if (not reference) == (signature is None):
         raise InputError("Give either --reference (labelled single cells) or --signature.")
     extras = [path for path in (signature, gene_lengths, gene_map, cell_sizes) if path]
@@ -107,10 +104,15 @@ def deconvolve(
 
     if reference_units in ("tpm", "fpkm"):
         reading = replace(reading, assume_counts=True)
+    cells = reading.read(reference) if reference else None
+
+    from cellnorm import tl
+    from cellnorm.io import read_table
+
     samples = bulk_reading.read(bulk, gtf=gene_lengths)
     result = tl.deconvolve(
         samples,
-        tl.load_signature(signature) if signature else reading.read(reference or []),
+        tl.load_signature(signature) if signature else cells,
         cell_type_key=cell_type_key,
         sample_key=sample_key,
         method=method,
@@ -139,10 +141,10 @@ def _check_folder(folder: Path, names: tuple[str, ...], force: bool, inputs: lis
         check_output(folder / name, force=force, inputs=inputs)
 
 
-def _sizes(table: Any) -> dict[str, Any]:
-    if table.shape[1] != 2:
+def _sizes(table: Any) -> Any:
+    if table.shape[1] != 1:
         raise InputError("--cell-sizes must have two columns: the cell type, and its size.")
-    return dict(table.to_numpy())
+    return table.iloc[:, 0]
 
 
 def _write(result: Deconvolution, bulk: AnnData, folder: Path, names: tuple[str, ...]) -> None:

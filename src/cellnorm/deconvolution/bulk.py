@@ -125,7 +125,10 @@ def _require_valid(values: Array, samples: pd.Index[Any], genes: pd.Index[str]) 
             "or batch-corrected data do. Pass TPM or counts."
         )
     if not high.all():
-        raise InputError(f"The bulk samples {listing(samples[high == 0])} are all zero. Drop them.")
+        raise InputError(
+            f"The bulk samples {listing(samples[high == 0])} are all zero. Drop them; or, if these "
+            "are genes, transpose the table: a DataFrame must have genes as rows."
+        )
 
 
 def _linear(values: Array, samples: pd.Index[Any], log_base: float | None) -> Array:

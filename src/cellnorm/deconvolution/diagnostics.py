@@ -84,7 +84,7 @@ def _diluting(broad: tuple[Array, Array], specific: tuple[Array, Array]) -> floa
     differ most by that.
     """
     centred = broad[0] - broad[0].mean()
-    slope = centred @ broad[1] / max(centred @ centred, 1e-12)
+    slope = centred @ broad[1] / (centred @ centred + 1e-12)
     common, own = (np.median(ratios - slope * levels) for levels, ratios in (broad, specific))
     return 1 - np.exp(own - common)
 

@@ -141,8 +141,7 @@ def _maps(gene_map: Any) -> list[dict[str, str]]:
         table = pd.DataFrame({0: table.index, 1: table.iloc[:, 0].array})
     if table.shape[1] != 2:
         raise InputError(
-            f"`gene_map` has {table.shape[1]} columns. Keep two: the names in the bulk, and the "
-            "names in the reference."
+            "`gene_map` must have two columns: the names in the bulk, and those in the reference."
         )
     pairs = pd.DataFrame({i: _unversioned(_text(table.iloc[:, i])) for i in (0, 1)})
     pairs = pairs[(pairs != "").all(axis=1)].drop_duplicates()

@@ -13,6 +13,7 @@ from cellnorm.deconvolution import redeconv, robust
 from cellnorm.deconvolution.bulk import Bulk, per_kilobase
 from cellnorm.deconvolution.genes import Match, annotated, match_genes, namings, too_few_shared
 from cellnorm.deconvolution.profiles import Profiles, Solver
+from cellnorm.deconvolution.roster import Roster
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 METHODS = {"robust": robust, "redeconv": redeconv}
 
 _LEAST_SHARED = 50
-_FEW_CELLS = 10
 
 
 @dataclass(frozen=True)
@@ -78,23 +78,19 @@ class Problem:
         if "counts" in (bulk.units, signature.units):
             steps["with a length"] = len(np.unique(match.left[match.left >= 0]))
 
-        enough = shared.n_cells >= min_cells
-        left_out = dict.fromkeys(shared.types[~enough], f"fewer than {min_cells} cells")
-        usable = shared.means[:, enough].any(axis=1)
+        usable = np.ones(len(match.names), dtype=bool)
         if method == "robust":
-            usable &= ~_unreliable(bulk.genes, signature.genes, match)
-        steps["usable"] = int(usable.sum())
-        kept = enough & shared.means[usable].any(axis=0)
-        left_out |= dict.fromkeys(shared.types[enough & ~kept], "no count in the shared genes")
-        _require_types(shared.types[kept], left_out)
+            usable = ~_unreliable(bulk.genes, signature.genes, match)
+        types = Roster(shared.types)
+        types.drop(shared.n_cells < min_cells, f"fewer than {min_cells} cells")
+        types.drop(~shared.means[usable].any(axis=0), "no count in the shared genes")
         if method == "redeconv":
-            markers, marked = _stable_markers(signature, match, kept, n_markers)
-            left_out |= dict.fromkeys(shared.types[kept & ~marked], "no marker gene")
-            kept &= marked
-            _require_types(shared.types[kept], left_out)
-            usable &= shared.means[:, kept].any(axis=1)
-        profiles = shared.subset(usable, kept)
-        profiles.require_distinct()
+            markers, marked = _stable_markers(signature, match, types.kept, n_markers)
+            types.drop(~marked, "no marker gene")
+        types.drop_blurred(shared.subset(usable, types.kept))
+        usable &= shared.means[:, types.kept].any(axis=1)
+        steps["usable"] = int(usable.sum())
+        profiles = shared.subset(usable, types.kept)
         solver: Solver = (
             redeconv.Redeconv(profiles, markers[usable])
             if method == "redeconv"
@@ -117,11 +113,11 @@ class Problem:
             to_usable,
             count,
             pd.DataFrame({"weight": weights, "shared": match.left >= 0}, index=bulk.genes.index),
-            pd.DataFrame(sizes, index=shared.types)[kept],
-            left_out,
+            pd.DataFrame(sizes, index=shared.types)[types.kept],
+            types.left_out,
             steps,
             match.by,
-            notes + _type_notes(profiles, left_out),
+            notes + types.notes(shared.n_cells),
         )
 
 
@@ -198,15 +194,6 @@ def _stable_markers(
     return markers, np.isin(np.arange(len(kept)), np.flatnonzero(kept)[chosen["type"]])
 
 
-def _require_types(kept: pd.Index[str], left_out: dict[str, str]) -> None:
-    if len(kept) < 2:
-        raise InputError(
-            f"Fewer than two cell types can be estimated. Left out: {_reasons(left_out)}. Lower "
-            "`min_cells` (--min-cells), merge types that can't be told apart, or use a larger "
-            "reference."
-        )
-
-
 def _require_markers(profiles: Profiles, solver: Solver, steps: dict[str, int]) -> None:
     if np.linalg.matrix_rank(profiles.shares[solver.weights > 0]) < len(profiles.types):
         trail = ", ".join(f"{n:,} {step}" for step, n in steps.items())
@@ -215,18 +202,3 @@ def _require_markers(profiles: Profiles, solver: Solver, steps: dict[str, int]) 
             f"apart (genes: {trail}). Pass all of the bulk's genes, and drop any label that is a "
             "mixture of others."
         )
-
-
-def _type_notes(profiles: Profiles, left_out: dict[str, str]) -> list[str]:
-    notes = []
-    if left_out:
-        notes.append(
-            f"Not estimated: {_reasons(left_out)}. Such cells in the bulk count towards other types."
-        )
-    if len(few := profiles.types[profiles.n_cells < _FEW_CELLS]):
-        notes.append(f"The types {listing(few)} have under {_FEW_CELLS} cells: expect noise.")
-    return notes
-
-
-def _reasons(left_out: dict[str, str]) -> str:
-    return ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())

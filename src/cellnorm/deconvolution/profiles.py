@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from cellnorm.core.errors import InputError, listing
-
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -21,8 +19,10 @@ TOTAL = 1e6
 FLOOR = 3.0
 """On that scale, the least that is added to a value before its logarithm is taken."""
 
-_DISTINCT_SCORE = 4.5  # Standard errors. Of 20,000 genes that don't differ, 0.1 reach it.
-_DISTINCT_GENES = 2
+# Two types differ if all genes together, or two single ones, do by so many standard errors.
+_OVERALL_SCORE = 4.0
+_GENE_SCORE = 6.0
+_EXPECTED = 3  # Molecules in each type, for a gene to be compared.
 
 
 @dataclass(frozen=True)
@@ -64,28 +64,34 @@ class Profiles:
     @cached_property
     def shares(self) -> Array:
         """Each gene's share of a type's RNA. It is above zero if any type has the gene."""
-        return self.means / self.sizes + self._pseudo
+        return np.maximum(self.means / self.sizes, self._pseudo)
 
     @cached_property
     def errors(self) -> Array:
         """The sampling variances of `shares`."""
         return self.variances / (self.n_cells * self.sizes**2) + self._pseudo * self.resolution
 
-    def require_distinct(self) -> None:
-        """Refuse types whose profiles differ by no more than sampling explains."""
-        shares = np.ascontiguousarray(self.shares.T)
-        errors = np.ascontiguousarray(np.maximum(self.errors, self.shares * self.resolution).T)
-        alike = []
+    def alike(self) -> list[tuple[int, int]]:
+        """List the pairs of types whose profiles differ by no more than sampling explains."""
+        shares, spreads, resolution = (
+            np.ascontiguousarray(table.T)
+            for table in (self.shares, self.variances / self.sizes**2, self.resolution)
+        )
+        pairs = []
         for a, b in combinations(range(len(shares)), 2):
-            differing = (shares[a] - shares[b]) ** 2 > _DISTINCT_SCORE**2 * (errors[a] + errors[b])
-            if np.count_nonzero(differing) < min(_DISTINCT_GENES, len(differing) / 1000):
-                alike.append(f"{self.types[a]} and {self.types[b]}")
-        if alike:
-            raise InputError(
-                f"The cell types {listing(alike)} can't be told apart: on the {len(shares[0]):,} "
-                "usable genes their profiles differ by no more than noise. Give such types one "
-                "label, or leave out a rare one with `min_cells` (--min-cells)."
+            n, m = self.n_cells[a], self.n_cells[b]
+            common = (n * shares[a] + m * shares[b]) / (n + m)
+            seen = np.flatnonzero(common > _EXPECTED * np.maximum(resolution[a], resolution[b]))
+            # Pooled variances, as for one type: a small type's own are too unsure.
+            errors = np.maximum(
+                spreads[a, seen] / m + spreads[b, seen] / n,
+                common[seen] * (resolution[a, seen] + resolution[b, seen]),
             )
+            squares = (shares[a, seen] - shares[b, seen]) ** 2 / errors
+            overall = squares.sum() > len(seen) + _OVERALL_SCORE * np.sqrt(2 * len(seen))
+            if not overall and np.count_nonzero(squares > _GENE_SCORE**2) < 2:
+                pairs.append((a, b))
+        return pairs
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from cellnorm.core.dataset import positions
 from cellnorm.core.errors import InputError, listing, plural, warn
+from cellnorm.deconvolution.diagnostics import MISSING_LIMIT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,8 +82,9 @@ class Deconvolution:
             f"Deconvolved {plural(len(self.fit), 'sample')} (units: {self.units}) into "
             f"{plural(len(means), 'cell type')}, by the method {self.method}.",
             f"Genes: {steps}. Matched by {self.matched_by}.",
-            f"RNA from missing types: median {self.fit['missing_rna'].median():.0%}. Platforms alone "
-            "give up to 45%, and a missing type that is close to a known one can't be detected.",
+            f"RNA from missing types: {self.fit['missing_rna'].median():.0%} in the median sample. "
+            f"Platform differences alone give up to {MISSING_LIMIT:.0%}, and a missing type that "
+            "is related to a known one can't be detected.",
             "Mean fractions, as shares of the reference's types:",
         ]
         return "\n".join([*(textwrap.fill(line, 100) for line in lines), means.to_string()])

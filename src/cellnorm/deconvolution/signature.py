@@ -70,12 +70,12 @@ class Signature:
         labels = data.labels(cell_type_key, "cell_type_key")
         if len(labels.categories) < 2:
             raise InputError(
-                f"The reference has one cell type, {labels.categories[0]!r}, so there is nothing to "
-                "tell apart. Check `cell_type_key`, or use a reference with more types."
+                f"The reference has one cell type, {labels.categories[0]!r}, so there is nothing "
+                "to tell apart. Check `cell_type_key`, or use a reference with more types."
             )
         multipliers, notes = np.ones(data.counts.n_cells), list[str]()
         if units not in ("tpm", "fpkm"):
-            _, factors, notes = lenient_factors(data, labels, sample_key)
+            factors, notes = lenient_factors(data, labels, sample_key)
             multipliers = 1 / factors
         codes = np.where(data.counts.nonempty, labels.codes, -1).astype(np.int64)
         task = partial(_block_sums, multipliers, codes, len(labels.categories))

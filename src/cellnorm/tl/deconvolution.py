@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
@@ -175,7 +176,8 @@ def renormalize_bulk(bulk: AnnData | pd.DataFrame, result: Deconvolution) -> Any
         return pd.Series(values[0], bulk.index, name=bulk.name)
     if isinstance(bulk, pd.DataFrame):
         return pd.DataFrame(values.T, bulk.index, bulk.columns)
-    renormalized = bulk.copy()
+    with warnings.catch_warnings(action="ignore"):  # Of repeated gene names.
+        renormalized = bulk.copy()
     renormalized.X, renormalized.uns["units"] = None, "per_cell"
     renormalized.X = values
     return renormalized
@@ -222,7 +224,7 @@ def check_markers(
     """
     data = Dataset.of(adata, layer, assume_counts=assume_counts, notes=False)
     types = data.labels(cell_type_key, "cell_type_key")
-    _, factors, notes = lenient_factors(data, types, sample_key)
+    factors, notes = lenient_factors(data, types, sample_key)
     for note in notes:
         warn(note)
     return marker_flips(data, factors, types, groups=groups, min_score=min_score)

@@ -98,7 +98,7 @@ def fit_lines(sizes: TypeSizes, options: Clts) -> Lines:
         table = sizes.measured(1) if link == "few cells" else means
         target = _on_baseline_scale(table, rows)
         shared = np.isfinite(table) & np.isfinite(target)
-        ready = [s for s in np.flatnonzero(shared.sum(axis=1) >= needed) if s not in rows]
+        ready = [s for s in range(n_samples) if s not in rows and shared[s].sum() >= needed]
         for s in ready:
             x, y = target[shared[s]], table[s, shared[s]]
             slope, intercept, kept = _line(x, y, options)
