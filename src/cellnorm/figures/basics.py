@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -110,8 +110,8 @@ def _classes(
 def _names(ax: Axes, x: pd.Series, y: pd.Series) -> None:
     """Name points in order, skipping those whose name would cover an earlier one."""
     ax.autoscale_view()
-    taken: list = []
-    for name, *point in zip(x.index, x, y, strict=True):
+    taken: list[Any] = []
+    for name, point in zip(x.index, zip(x, y, strict=True), strict=True):
         text = ax.annotate(
             literal(name), point, (3, 2), textcoords="offset points", fontsize="x-small"
         )
@@ -121,7 +121,7 @@ def _names(ax: Axes, x: pd.Series, y: pd.Series) -> None:
             taken.append(box)
 
 
-def _legend(ax: Axes, *entries: list) -> None:
+def _legend(ax: Axes, *entries: list[Any]) -> None:
     ax.legend(
         *entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize="small"
     )

@@ -158,7 +158,9 @@ def basics_test(
     criteria = Criteria(dict(zip(TESTS, tolerances, strict=True)), rule, offset, min_ess)
     if other is None:
         return tables.within_model(tables.checked(model), groups, genes, criteria)
-    return tables.between_models(*map(tables.checked, (model, other)), groups, genes, criteria)
+    return tables.between_models(
+        tables.checked(model), tables.checked(other), groups, genes, criteria
+    )
 
 
 def basics_summary(model: Model, *, group: str | None = None) -> pd.DataFrame:

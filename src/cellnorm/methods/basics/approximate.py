@@ -133,6 +133,20 @@ class Fit:
     prior: CellPrior
     converged: bool
 
+    def trend_information(self, trend: Trend) -> tuple[Array, Array, Array]:
+        """Return how far each y follows a change in the trend, from 0 to 1, and beta's precision.
+
+        The first precision is the posterior's; the second would hold if every y were known.
+        """
+        pull = np.minimum(self.y.moments()[1] * (DEGREES - 2) / (trend.sigma2 * DEGREES), 1)
+        terms = basis(self.m.mode, trend.centres)
+        per_gene = terms * (DEGREES + 1) / (DEGREES + 3)
+        marginal, known = (
+            ((per_gene * share) @ terms.T + np.eye(len(terms))) / trend.sigma2
+            for share in (1 - pull, 1)
+        )
+        return pull, marginal, known
+
 
 def approximate(problem: Problem) -> Fit:
     """Alternate between genes and cells until neither moves."""

@@ -163,7 +163,8 @@ def _totals(data: Dataset, wanted: Array, is_spike: Array) -> tuple[Array, Array
     for found, sums in data.counts.map(partial(_block_totals, wanted, is_spike), "Summing cells"):
         seen |= found
         totals.append(sums)
-    return seen, *np.hstack(totals)
+    biological, spiked = np.hstack(totals)
+    return seen, biological, spiked
 
 
 def _block_totals(wanted: Array, is_spike: Array, block: Block) -> tuple[Array, Array]:

@@ -53,7 +53,7 @@ class BasicsModel(ScalingModel):
                 used = np.concatenate(design.members)
             else:
                 posteriors, used = approximate_groups(data.counts, design, options)
-        largest = max(posteriors, key=lambda posterior: len(posterior.cells))
+        largest = posteriors[int(np.argmax([len(members) for members in design.members]))]
         offsets = [1.0 if p is largest else offset(p.mu, largest.mu) for p in posteriors]
         tables = list(map(_summaries, posteriors, offsets))
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from cellnorm.methods.basics.approximate import Grid
-from cellnorm.methods.basics.trend import DEGREES, basis
+from cellnorm.methods.basics.trend import basis
 from cellnorm.numerics.chains import medians, summarize
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Posterior:
 
     def record(self) -> dict[str, Any]:
         """Return the fields that are set, to be saved."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {part.name: getattr(self, part.name) for part in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
     def blank(self, parameter: str) -> Array:
@@ -131,19 +131,15 @@ class Approximation(Posterior):
     seed: int
     log_nu: Array | None = None
     beta: Array | None = None
-    beta_root: Array | None = None
-    pull: Array | None = None
+    beta_root: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    pull: Array = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(cls, fit: Fit, **known: Any) -> Self:
         """Take the genes' part of a fit."""
         if (trend := fit.trend) is not None:
-            spread = trend.sigma2 * DEGREES / (DEGREES - 2)
-            pull = np.minimum(fit.y.moments()[1] / spread, 1)
-            terms = basis(fit.m.mode, trend.centres)
-            information = (terms * (1 - pull)) @ terms.T * (DEGREES + 1) / (DEGREES + 3)
-            covariance = trend.sigma2 * np.linalg.inv(information + np.eye(len(terms)))
-            root = np.linalg.cholesky(covariance)
+            pull, precision, _ = fit.trend_information(trend)
+            root = np.linalg.cholesky(np.linalg.inv(precision))
             known |= {"centres": trend.centres, "beta": trend.beta, "beta_root": root, "pull": pull}
         return cls(
             m=np.array([fit.m.median, np.sqrt(fit.m.variance)]),
@@ -182,13 +178,13 @@ class Approximation(Posterior):
         y = rng.permuted(self._grid.quantiles(levels), axis=0)
         trend: dict[str, Any] = {}
         if self.beta is not None:
-            fitted = self.beta @ basis(self.m[0], self.centres)
+            fitted = self.beta @ self._terms(self.m[0])
             beta = self.beta + rng.standard_normal((n_draws, len(self.beta))) @ self.beta_root.T
             trend = {"centres": self.centres, "beta": beta, "epsilon": epsilon}
         for k in range(n_draws):
-            m = rng.normal(*self.m)
+            m = self.m[0] + self.m[1] * rng.standard_normal(len(self.genes))
             if trend:
-                drawn = beta[k] @ basis(m, self.centres)
+                drawn = beta[k] @ self._terms(m)
                 y[k] += self.pull * (drawn - fitted)
                 epsilon[k] = y[k] - drawn
             mu[k], delta[k] = np.exp(m), np.exp(y[k])
@@ -201,6 +197,10 @@ class Approximation(Posterior):
     def _grid(self) -> Grid:
         return Grid(self.y_range[0], self.y_range[1], self.y_masses)
 
+    def _terms(self, m: Array) -> Array:
+        assert self.centres is not None
+        return basis(m, self.centres)
+
     def _normal(self, parameter: str) -> Array | None:
         if self.log_nu is None:
             return {"mu": self.m, "size_factor": self.u, "nu": self.u}.get(parameter)
@@ -208,7 +208,7 @@ class Approximation(Posterior):
         return {"mu": self.m, "size_factor": self.u, "nu": self.log_nu, "phi": phi}.get(parameter)
 
     def _residual_quantiles(self) -> Array:
-        y, terms = self._grid.quantiles(_LEVELS), basis(self.m[0], self.centres)
+        y, terms = self._grid.quantiles(_LEVELS), self._terms(self.m[0])
         doubt = (1 - self.pull) * np.linalg.norm(self.beta_root.T @ terms, axis=0)
         reach = np.hypot(y - y[0], _NORMAL_QUANTILES * doubt)
         return y[0] - self.beta @ terms + np.sign(_NORMAL_QUANTILES) * reach

@@ -25,9 +25,10 @@ WALK = 2.4
 """The best step of a random walk, in standard deviations."""
 
 _N_PARTITIONS = 24
-_BLOCK = 4  # Tied x that move together. In larger blocks more proposals fail than is gained.
+_BLOCK = 6  # Tied x that move together. In larger blocks more proposals fail than is gained.
 _WIDENING = 1.05
 _LOGISTIC_SCALE = 0.58  # Per standard deviation.
+_ACCEPTANCE = 0.38
 _TRUST = 30  # In the moments before a refit, as a number of draws.
 
 
@@ -97,10 +98,11 @@ class Pairs:
         """Take the log density of each pair, given all other parameters."""
         self._density, self._value = density, density(self.x, self.y)
 
-    @property
-    def log_density(self) -> float:
-        """That of all the current points."""
-        return float(self._value.sum())
+    def move_all(self, x: Array, y: Array, value: Array, gain: float) -> bool:
+        """Accept or reject all of these points, with their log densities and a further gain."""
+        if accepted := bool((value - self._value).sum() + gain > -self.rng.standard_exponential()):
+            self.x, self.y, self._value = x, y, value
+        return accepted
 
     def move_x(self, *, walk: bool, offset: float = 0.0) -> None:
         """Move x, with y along its regression. `moments` are those of x plus `offset`."""
@@ -137,15 +139,17 @@ class Pairs:
 
 @dataclass
 class Walk:
-    """A random walk along one direction, whose step is tuned during the warm-up."""
+    """The step of a random walk, which is tuned until it is `frozen`."""
 
     step: float
+    frozen: bool = False
     n_tuned: int = 0
 
-    def tune(self, accepted: bool) -> None:
-        """Steer towards the acceptance rate that is best in one dimension."""
-        self.n_tuned += 1
-        self.step *= np.exp(2 * (accepted - 0.44) / np.sqrt(self.n_tuned + 4))
+    def learn(self, accepted: bool) -> None:
+        """Steer towards the acceptance rate that is best in a few dimensions."""
+        if not self.frozen:
+            self.n_tuned += 1
+            self.step *= np.exp(2 * (accepted - _ACCEPTANCE) / np.sqrt(self.n_tuned + 4))
 
 
 @vector_kernel

@@ -64,8 +64,15 @@ class Rates(Transform):
             factors = np.array(factors, dtype=np.float64, order="C")
             for first in range(0, len(group.columns), _TILE):
                 tile = slice(first, first + _TILE)
-                drawn = (counts[:, tile].toarray(), group.mu[:, tile], group.size[:, tile])
-                ratios = _mean_ratios(*(np.array(a, np.float64, order="C") for a in drawn), factors)
+                x, mu, size = (
+                    np.array(values, dtype=np.float64, order="C")
+                    for values in (
+                        counts[:, tile].toarray(),
+                        group.mu[:, tile],
+                        group.size[:, tile],
+                    )
+                )
+                ratios = _mean_ratios(x, mu, size, factors)
                 out[np.ix_(rows, group.columns[tile])] = ratios * group.scales[tile]
 
 

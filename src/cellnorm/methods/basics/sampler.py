@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import linalg
 
 from cellnorm.core.parallel import vector_kernel
 from cellnorm.core.progress import track
@@ -15,7 +16,7 @@ from cellnorm.methods.basics.problem import PRIOR_VARIANCE
 from cellnorm.methods.basics.proposals import WALK, Moments, Pairs, Walk
 from cellnorm.methods.basics.simd import exp, log
 from cellnorm.methods.basics.technical import Technical
-from cellnorm.methods.basics.trend import DEGREES, basis
+from cellnorm.methods.basics.trend import DEGREES, Trend, basis
 
 if TYPE_CHECKING:
     from cellnorm.core.block import Array
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from cellnorm.methods.basics.problem import Problem
 
 _REFITS = (0.25, 1.0)  # Of the warm-up. Each uses the sweeps since the one before.
+_N_BENDS = 2  # The directions of the trend that mix worst.
 _REACH, _MARGIN = 8.0, 0.3  # The nodes span each u's mean, +- this many deviations and a margin.
 
 
@@ -31,14 +33,17 @@ def sample(
     problem: Problem, batches: Array, n_warmup: int, n_draws: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """Return the draws of each parameter in float32, by their names in `Draws`."""
-    chain = _Chain(problem, batches, rng)
+    quicker = np.random.Generator(np.random.SFC64(rng.integers(2**63, size=4)))
+    chain = _Chain(problem, batches, quicker)
     refits, window = [round(share * n_warmup) for share in _REFITS], []
     draws = {
         name: np.empty((n_draws, *np.shape(values)), dtype=np.float32)
         for name, values in chain.parameters().items()
     }
     for sweep in track(range(n_warmup + n_draws), n_warmup + n_draws, "Sampling"):
-        chain.sweep(sweep, tuning=sweep < n_warmup)
+        if sweep == n_warmup:
+            chain.ridge.frozen = chain.bending.frozen = chain.widening.frozen = True
+        chain.sweep(sweep)
         if sweep >= n_warmup:
             for name, values in chain.parameters().items():
                 draws[name][sweep - n_warmup] = values
@@ -80,16 +85,23 @@ class _Chain:
             self.direction[problem.tied] -= variance / variance.mean()
             self.ridge = Walk(WALK * np.sqrt(variance.sum()) / len(variance))
 
-    def sweep(self, number: int, *, tuning: bool) -> None:
+        self.bending, self.widening = Walk(WALK / np.sqrt(_N_BENDS)), Walk(0.1)
+        if fit.trend is not None:
+            self.pull, marginal, known = fit.trend_information(fit.trend)
+            self.bends = linalg.eigh(known, marginal)[1][:, -_N_BENDS:]
+
+    def sweep(self, number: int) -> None:
         """Update every parameter."""
         genes, cells, u = self.genes, self.cells, self._u()
         likelihood, level = self.problem.likelihood.of_genes(self.nodes, u), u.mean()
-        genes.aim(partial(self._gene_density, likelihood))
-        for walk in (False, False, True)[: 2 + number % 2]:
+        genes.aim(partial(self._gene_density, likelihood, self.trend))
+        for walk in (False, False, False, True)[: 3 + number % 2]:
             genes.move_x(walk=walk, offset=level)
         for walk in (False, False, True)[: 3 - number % 2]:
             genes.move_y(walk=walk, x_offset=level)
-        self._move_along_ridge(likelihood, u, tuning)
+        if self.trend is not None:
+            (self._bend_trend if number % 2 else self._widen_errors)(likelihood, self.trend)
+        self._move_along_ridge(likelihood, u)
         if self.trend is not None:
             self.terms = self._terms(genes.x)
             self.trend = self.trend.drawn(self.terms, genes.y, self.rng)
@@ -99,7 +111,7 @@ class _Chain:
         for walk in (False, True, False) if self.spiked else ():
             cells.move_x(walk=walk)
         for walk in (False, True):
-            cells.move_y(walk=walk, offset=self.weights @ genes.x)
+            cells.move_y(walk=walk, offset=float(self.weights @ genes.x))
         self.technical.move(cells.y)
 
     def parameters(self) -> dict[str, Any]:
@@ -153,13 +165,13 @@ class _Chain:
         return Pairs(phi, np.log(nu), moments, np.ones(len(nu), dtype=bool), self.rng)
 
     def _gene_density(
-        self, likelihood: GeneLikelihood, m: Array, y: Array, shift: float = 0.0
+        self, counts: GeneLikelihood, trend: Trend | None, m: Array, y: Array, shift: float = 0.0
     ) -> Array:
-        value = likelihood(m, y, shift)
-        if self.trend is None:
+        value = counts(m, y, shift)
+        if trend is None:
             _add_gene_priors(value, m, self.prior_mean, y, 0.0)
         else:
-            _add_gene_priors(value, m, self.prior_mean, y - self.trend(m), self.trend.sigma2)
+            _add_gene_priors(value, m, self.prior_mean, y - trend(m), trend.sigma2)
         return value
 
     def _cell_density(self, counts: CellLikelihood, phi: Array, log_nu: Array) -> Array:
@@ -169,18 +181,41 @@ class _Chain:
     def _capture_density(self, log_nu: Array) -> Array:
         return _capture_density(log_nu, self.technical.zeta, self.spike_totals, self.molecules)
 
-    def _move_along_ridge(self, likelihood: GeneLikelihood, u: Array, tuning: bool) -> None:
+    def _move_along_ridge(self, counts: GeneLikelihood, u: Array) -> None:
         """Raise the means and lower every nu."""
         genes, cells = self.genes, self.cells
         step = self.ridge.step * self.rng.standard_normal()
         m, log_nu = genes.x + step * self.direction, cells.y - step
-        gain = self._gene_density(likelihood, m, genes.y, -step).sum() - genes.log_density
-        gain += (self._capture_density(log_nu) - self._capture_density(cells.y)).sum()
+        value = self._gene_density(counts, self.trend, m, genes.y, -step)
+        gain = (self._capture_density(log_nu) - self._capture_density(cells.y)).sum()
         inside = self.nodes.low <= u.min() - step and u.max() - step <= self.nodes.high
-        if accepted := inside and gain > -self.rng.standard_exponential():
-            genes.x, cells.y = m, log_nu
-        if tuning:
-            self.ridge.tune(bool(accepted))
+        if accepted := inside and genes.move_all(m, genes.y, value, gain):
+            cells.y = log_nu
+        self.ridge.learn(accepted)
+
+    # Where counts say little of y, the Gibbs step and the genes hold each other in place. The next
+    # two steps move the trend, and each y as far as it depends on the trend.
+
+    def _bend_trend(self, counts: GeneLikelihood, trend: Trend) -> None:
+        change = self.bends @ (self.bending.step * self.rng.standard_normal(_N_BENDS))
+        y = self.genes.y + self.pull * (change @ self._terms(self.genes.x))
+        bent = Trend(trend.centres, trend.beta + change, trend.sigma2)
+        self.bending.learn(self._try_trend(counts, trend, bent, y, 0.0))
+
+    def _widen_errors(self, counts: GeneLikelihood, trend: Trend) -> None:
+        step = self.widening.step * self.rng.standard_normal()
+        fitted, logs = trend(self.genes.x), step * self.pull
+        y = fitted + (self.genes.y - fitted) * np.exp(logs)
+        wider = Trend(trend.centres, trend.beta, trend.sigma2 * np.exp(2 * step))
+        self.widening.learn(self._try_trend(counts, trend, wider, y, logs.sum()))
+
+    def _try_trend(
+        self, counts: GeneLikelihood, old: Trend, new: Trend, y: Array, log_jacobian: float
+    ) -> bool:
+        m, gain = self.genes.x, new.log_prior(len(y)) - old.log_prior(len(y)) + log_jacobian
+        if accepted := self.genes.move_all(m, y, self._gene_density(counts, new, m, y), gain):
+            self.trend = new
+        return accepted
 
 
 @vector_kernel

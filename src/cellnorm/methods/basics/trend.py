@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -19,6 +20,7 @@ DEGREES = 5.0
 
 _N_CENTRES = 10
 _WIDTH = 1.2  # Of each bump, in spacings.
+_FAR = 22.0  # Spacings from the first centre, where every bump is under 1e-25.
 _LEAST_RANGE = 0.1
 _SHAPE = _SCALE = 2.0  # Of the inverse gamma prior on sigma2.
 _CAUTION = 1.3  # Squared scores may understate the curvature.
@@ -40,6 +42,11 @@ class Trend:
 
     def __call__(self, m: Array) -> Array:
         return self.beta @ basis(m, self.centres)
+
+    def log_prior(self, n_genes: int) -> float:
+        """That of beta and log sigma2, with the constant of the errors' density."""
+        power = _SHAPE + (len(self.beta) + n_genes) / 2
+        return -power * math.log(self.sigma2) - (_SCALE + self.beta @ self.beta / 2) / self.sigma2
 
     def drawn(self, terms: Array, y: Array, rng: np.random.Generator) -> Trend:
         """Take a Gibbs step, through the weights that make the errors normal."""
@@ -78,12 +85,15 @@ def _cholesky(terms: Array, weights: Array) -> Array:
 @vector_kernel
 def basis(m: Array, centres: Array) -> Array:
     """Return the trend's terms, one row each."""
-    out = np.empty((len(centres) + 2, len(m)))
+    out, ratios = np.empty((len(centres) + 2, len(m))), np.empty(len(m))
+    sharpness, first = -0.5 / _WIDTH**2, out[2]
     for i in range(len(m)):
         out[0, i], out[1, i] = 1.0, m[i]
-    sharpness = -0.5 / (_WIDTH * (centres[1] - centres[0])) ** 2
-    for k in range(len(centres)):
-        row, centre = out[k + 2], centres[k]
+    for i in range(len(m)):
+        place = min(max((m[i] - centres[0]) / (centres[1] - centres[0]), -_FAR), _FAR)
+        first[i], ratios[i] = exp(sharpness * place**2), exp(sharpness * (1 - 2 * place))
+    for k in range(len(centres) - 1):  # Evenly spaced bumps need no further exponential.
+        before, row, factor = out[k + 2], out[k + 3], exp(2 * k * sharpness)
         for i in range(len(m)):
-            row[i] = exp(sharpness * (m[i] - centre) ** 2)
+            row[i] = before[i] * ratios[i] * factor
     return out
