@@ -47,7 +47,7 @@ def compare(
     sample_key
         A column of samples. It adds their mixing, and the methods that need samples.
     spike_ins
-        A gene column of the spike-ins' input molecules, for the methods that need them.
+        A gene column of the spike-ins' input molecules, for the methods that can use them.
     methods
         The methods to compare; by default, all. Options follow colons, as in
         `shifted_log:target_sum=1e4`.

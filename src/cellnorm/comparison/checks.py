@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cellnorm.comparison.trials import Trials
 
 _N_DISPUTED = 10
+_NO_LABEL = "(no label)"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Checks:
         For each method on the scale of counts, the genes' slopes on depth that it leaves.
     marker_flips
         The genes that order two groups oppositely under CP10K and CLTS.
+    per_sample
+        The methods whose factor is the same for all cells of a sample.
     skipped
         Why each missing check is missing.
     """
@@ -50,6 +53,7 @@ class Checks:
     slopes: Slopes | None
     count_depth: dict[str, pd.DataFrame] | None
     marker_flips: pd.DataFrame | None
+    per_sample: list[str]
     skipped: dict[str, str]
 
     @property
@@ -62,15 +66,30 @@ class Checks:
         """The factors of the cells on which the methods differ most, and the `fold` across them."""
         if self.size_factors is None:
             return None
-        fold = self.size_factors.max(axis=1) / self.size_factors.min(axis=1)
-        return self.size_factors.assign(fold=fold.to_numpy()).nlargest(_N_DISPUTED, "fold")
+        return self._per_cell.assign(fold=self.disagreement.to_numpy()).nlargest(
+            _N_DISPUTED, "fold"
+        )
+
+    @property
+    def disagreement(self) -> pd.Series[float]:
+        """Each cell's largest factor over its smallest, but for factors that a sample shares."""
+        return self._per_cell.max(axis=1) / self._per_cell.min(axis=1)
+
+    @property
+    def _per_cell(self) -> pd.DataFrame:
+        factors = pd.DataFrame() if self.size_factors is None else self.size_factors
+        return factors.drop(columns=self.per_sample)
 
 
 def checks(common: Yardstick, trials: Trials, names: Sequence[str]) -> Checks:
     """Make each check that the methods which ran allow. `names` are theirs, best first."""
     cells, candidates, models = common.cells, trials.candidates, trials.models
     scalers = [
-        name for name in names if candidates[name].method and "size_factor" in models[name].cells
+        name
+        for name in names
+        if candidates[name].method
+        and "size_factor" in models[name].cells
+        and models[name].ranks_by != "variance"
     ]
     factors = pd.DataFrame(
         {name: centred(models[name].cells["size_factor"].to_numpy()) for name in scalers},
@@ -91,10 +110,9 @@ def checks(common: Yardstick, trials: Trials, names: Sequence[str]) -> Checks:
     def flips() -> pd.DataFrame:
         one_sample = common.samples is None
         kept = np.ones(len(cells.obs)) if one_sample else models[first("clts")].cells["size_factor"]
-        groups = common.groups
-        if groups.isna().any():
-            raise InputError("Some cells have no label.")
-        return marker_flips(cells.data, np.asarray(kept), groups)
+        return marker_flips(
+            cells.data, np.asarray(kept), common.groups.add_categories(_NO_LABEL).fillna(_NO_LABEL)
+        )
 
     makers: dict[str, Callable[[], Any]] = {
         "size_factors": size_factors,
@@ -111,4 +129,10 @@ def checks(common: Yardstick, trials: Trials, names: Sequence[str]) -> Checks:
         except InputError as error:
             skipped[check] = str(error)
     dominance = Dominance.of(cells, [candidates[name] for name in scalers], factors)
-    return Checks(dominance=dominance, skipped=skipped, **made)
+    per_sample = [
+        name
+        for name in scalers
+        if common.samples is not None
+        and factors[name].groupby(common.samples, observed=True).nunique().max() == 1
+    ]
+    return Checks(dominance=dominance, per_sample=per_sample, skipped=skipped, **made)

@@ -108,7 +108,7 @@ def centred(factors: Array) -> Array:
 
 def typical_change(changes: pd.DataFrame, quantile: float = 0.5) -> pd.Series[float]:
     """Return a quantile of each column's fold change, up or down, less 1."""
-    return np.maximum(changes, 1 / changes).quantile(quantile) - 1  # type: ignore[attr-defined]
+    return np.maximum(changes, 1 / changes).quantile(quantile) - 1
 
 
 def _changes(

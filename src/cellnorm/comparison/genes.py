@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from cellnorm.comparison.structure import within
 from cellnorm.reduction.moments import gene_moments
 
 if TYPE_CHECKING:
@@ -44,9 +45,10 @@ class Panel:
 
     def by_abundance(self, values: pd.DataFrame) -> pd.DataFrame:
         """Return the median of each column in bins of half a decade of mean count."""
-        bins = values.groupby(10 ** (np.round(2 * np.log10(self.means)) / 2))
-        sizes = bins.size()
-        return bins.median()[sizes >= min(_LEAST_BIN, sizes.max())].rename_axis("mean_count")
+        tail = min(_LEAST_BIN / len(self.means), 0.5)  # The outermost genes join the next bin.
+        ends = np.quantile(self.means, [tail, 1 - tail])
+        centres = 10 ** (np.round(2 * np.log10(self.means.clip(*ends))) / 2)
+        return values.groupby(centres).median().rename_axis("mean_count")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class GeneMeasures:
     Attributes
     ----------
     variances, correlations
-        Each gene's variance, and its correlation with log depth. NaN if it is constant.
+        Each gene's variance, and its correlation with log depth in groups. NaN if constant.
     variance_shares
         The mean share of an abundant gene's variance in each bin of cells, shallowest first.
     markers
@@ -80,14 +82,19 @@ class GeneMeasures:
         total = parts.sum(axis=0)
         total[total <= 1e-12 * (means**2).max(axis=0)] = np.nan
 
-        depth = np.log(cells.totals) - np.log(cells.totals).mean()
-        products = counts.sum(lambda block: depth[block.rows] @ values.dense(block), "Genes")
-        correlations = products / (n_cells * np.sqrt(total) * (depth.std() or np.nan))
         shares = pd.DataFrame(parts / total).iloc[:, panel.abundant].mean(axis=1).to_numpy()
-        moments = gene_moments(counts, values, groups, ddof=0)
-        return cls(
-            total, correlations, shares, _markers(*moments, np.bincount(groups[groups >= 0]))
-        )
+
+        # Within groups, or a marker of large cells would seem to follow depth.
+        strata = np.unique(groups, return_inverse=True)[1]
+        sizes, depth = np.bincount(strata), within(np.log(cells.totals), strata)
+        means, variances = gene_moments(counts, values, strata, ddof=0)
+        products = counts.sum(lambda block: depth[block.rows] @ values.dense(block), "Genes")
+        spread = np.sqrt((sizes @ variances) * (depth @ depth))
+        correlations = products / np.where(spread > 1e-9, spread, np.nan)
+        first = int(groups.min() < 0)  # Cells without a label make no group.
+        markers = _markers(means[first:], variances[first:], sizes[first:])
+        named = np.unique(groups)[first:]
+        return cls(total, correlations, shares, {named[i]: top for i, top in markers.items()})
 
     def variance_slope(self, panel: Panel) -> float:
         """Return the slope of log variance on log mean count: 0 where the variance is stable."""

@@ -1,4 +1,4 @@
-"""The ranking score: how well a method's neighbours predict molecules that it never saw."""
+"""The ranking score: how alike a method's neighbours are in molecules that it never saw."""
 
 from __future__ import annotations
 
@@ -21,10 +21,14 @@ if TYPE_CHECKING:
 N_TOP_GENES = 2000
 N_COMPS = 15
 N_SCORED_GENES = 500
+LEAST_SCORE = 0.005
+"""Cells that differ only in depth reach about 0.001, as clipping spares deep cells more."""
 _NEIGHBOURS = 30
 _THETA = 2.0  # Low, so that a few abundant genes don't decide.
+_CLIP = 3.0  # So that one huge count doesn't decide.
 _PRIOR = 0.1
 _TIE_ERRORS = 2.0
+_TINY = 1e-20
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,18 @@ class Embedding:
 class Half:
     """The half of the molecules that methods see, and the scored genes of the other half.
 
-    `totals` and `shares` are of the held-out half: each cell's, and each scored gene's.
+    Attributes
+    ----------
+    held, expected
+        Cells x scored genes: the held-out counts, and what the totals alone predict.
+    profiles
+        The clipped residuals of `held`, centred by gene, with each cell's of length 1.
     """
 
     seen: Cells
     held: Array
-    totals: Array
-    shares: Array
+    expected: Array
+    profiles: Array
 
     @classmethod
     def pair(cls, cells: Cells, rng: np.random.Generator) -> tuple[Half, Half]:
@@ -75,17 +84,30 @@ class Half:
         by_gene = held.data.counts.gene_totals
         genes = informative_genes(seen.data.counts, N_SCORED_GENES)
         genes = genes[by_gene[genes] > 0]
-        values = held.block.select(genes).csr().toarray()
-        return cls(seen, values, held.totals, by_gene[genes] / by_gene.sum())
+        counts = held.block.select(genes).csr().toarray()
+        expected = np.outer(held.totals, by_gene[genes] / by_gene.sum()).astype(np.float32)
+        spread = np.sqrt(np.maximum(expected + expected**2 / _THETA, _TINY))
+        residuals = np.clip((counts - expected) / spread, -_CLIP, _CLIP)
+        residuals -= residuals.mean(axis=0)
+        residuals[held.totals == 0] = 0
+        lengths = np.linalg.norm(residuals, axis=1, keepdims=True)
+        return cls(seen, counts, expected, residuals / np.maximum(lengths, _TINY))
 
-    def gains(self, neighbours: Array) -> Array:
-        """Return each cell's gain in log-likelihood from its neighbours, over its total alone."""
-        totals = self.totals[:, None]
-        folds = np.where(totals > 0, self.held / (np.maximum(totals, 1) * self.shares), 1.0)
+    def scores(self, neighbours: Array) -> Array:
+        """Return the mean cosine between each cell's held-out profile and its neighbours'."""
+        summed = adjacency(neighbours) @ self.profiles
+        return (self.profiles * summed).sum(axis=1, dtype=np.float64) / neighbours.shape[1]
+
+    def likelihood_gain(self, neighbours: Array) -> float:
+        """Return the mean gain in log-likelihood from predicting a cell by its neighbours.
+
+        It doesn't rank: on shallow data it rewards deep neighbours for being less noisy.
+        """
+        folds = np.where(self.expected > 0, self.held / np.maximum(self.expected, _TINY), 1)
         folds = (adjacency(neighbours) @ folds / neighbours.shape[1] + _PRIOR) / (1 + _PRIOR)
-        null = totals * self.shares
-        spread = np.log((null * folds + _THETA) / (null + _THETA))
-        return (self.held * np.log(folds) - (self.held + _THETA) * spread).sum(axis=1)
+        spread = np.log((self.expected * folds + _THETA) / (self.expected + _THETA))
+        gains = self.held * np.log(folds) - (self.held + _THETA) * spread
+        return float(gains.sum(dtype=np.float64) / len(gains))
 
 
 def n_neighbours(n_cells: int) -> int:
@@ -93,17 +115,17 @@ def n_neighbours(n_cells: int) -> int:
     return min(_NEIGHBOURS, n_cells // 4)
 
 
-def standard_error(gains: Array) -> float:
+def standard_error(scores: Array) -> float:
     """Return that of the mean of splits x cells, which varies with the cells and the split."""
-    by_cell, by_split = gains.mean(axis=0), gains.mean(axis=1)
+    by_cell, by_split = scores.mean(axis=0), scores.mean(axis=1)
     return float(np.sqrt(by_cell.var(ddof=1) / len(by_cell) + by_split.var(ddof=1) / len(by_split)))
 
 
-def margin(gains: Array, others: Array) -> float:
+def margin(scores: Array, others: Array) -> float:
     """Return the gap within which two methods are tied, paired over cells and splits."""
-    return _TIE_ERRORS * standard_error(gains - others)
+    return _TIE_ERRORS * standard_error(scores - others)
 
 
-def beats(gains: Array, others: Array) -> bool:
+def beats(scores: Array, others: Array) -> bool:
     """Whether one method leads another by more than chance explains."""
-    return bool((gains - others).mean() > margin(gains, others))
+    return bool((scores - others).mean() > margin(scores, others))

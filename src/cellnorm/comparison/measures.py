@@ -51,14 +51,14 @@ class Measures:
         common: Yardstick,
         model: Model,
         embedding: Embedding,
-        gains: Array,
+        scores: Array,
         p_values: tuple[Array, Array],
     ) -> Measures:
         """Measure a method. `p_values` are of the rank test and the t-test after thinning."""
         cells, panel, groups = common.cells, common.panel, common.groups.codes.astype(np.int64)
         by_gene = GeneMeasures.of(cells, model, panel, groups)
         after = totals_after(cells, model)
-        by_cell = {"score": gains.mean(axis=0), "total": np.nan if after is None else after}
+        by_cell = {"score": scores.mean(axis=0), "total": np.nan if after is None else after}
         if common.labelled:
             by_cell["label_purity"] = structure.purity(embedding.neighbours, groups)
         if common.samples is not None:
@@ -75,7 +75,7 @@ class Measures:
         }
         genes = pd.DataFrame(columns, index=cells.var.index[panel.genes])
         row = {
-            "rare_score": gains[:, rare_cells(groups)].mean(),
+            "rare_score": scores[:, rare_cells(groups)].mean(),
             "depth_in_embedding": structure.depth_explained(embedding.scores, cells.totals, groups),
             "gene_depth_correlation": genes["depth_correlation"].iloc[panel.abundant].median(),
             "variance_slope": by_gene.variance_slope(panel),

@@ -11,7 +11,7 @@ from cellnorm.comparison.ranking import BEHIND, BEST, TIED, rare_cells
 from cellnorm.core.errors import plural
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
 
     from cellnorm.comparison.measures import Yardstick
     from cellnorm.comparison.trials import Trials
@@ -28,7 +28,11 @@ Choice = tuple[str, str]
 
 
 def by_purpose(
-    table: pd.DataFrame, trials: Trials, gains: Mapping[str, Array], common: Yardstick
+    table: pd.DataFrame,
+    trials: Trials,
+    scores: Mapping[str, Array],
+    common: Yardstick,
+    per_sample: Sequence[str],
 ) -> pd.DataFrame:
     """Return `choice`, `method`, `reason` and `code` for each purpose."""
     ranked = table[table["status"].isin([BEST, TIED, BEHIND])]
@@ -42,8 +46,8 @@ def by_purpose(
         ),
         "Differential expression": _testing(ranked.loc[logged], len(common.panel.genes)),
         "Batch correction": _batches(sound),
-        "Variable genes and rare types": _rare(sound, gains, common),
-        "Comparing absolute levels": _absolute(ranked, trials, common),
+        "Variable genes and rare types": _rare(sound, scores, common),
+        "Comparing absolute levels": _absolute(per_sample),
         "Deconvolution": (
             "",
             "Give `cn.tl.deconvolve` raw counts. It scales them by CLTS itself, because equal "
@@ -70,14 +74,15 @@ def _first_near_lowest(values: pd.Series[float], tolerance: float) -> str:
 def _testing(logged: pd.DataFrame, n_genes: int) -> Choice:
     if logged.empty:
         return "", "No method compared gives log values, which tests and fold changes expect."
-    name = _first_near_lowest(logged["false_differences"], _NEAR_FALSE * n_genes)
-    n_false = int(logged["false_differences"][name])
+    calls = logged[["false_differences", "false_differences_t"]].astype(int)
+    name = _first_near_lowest(calls.sum(axis=1), _NEAR_FALSE * n_genes)
+    by_rank, by_t = calls.loc[name]
     reason = (
-        "Of the methods that give log values, it is among those with the fewest false differences "
-        f"after thinning: {n_false:,} of {plural(n_genes, 'gene')}."
+        "Among methods that give log values, halving the depth fools it least, or nearly: the "
+        f"t-test calls {by_t:,} of {plural(n_genes, 'gene')} falsely, and Wilcoxon's {by_rank:,}."
     )
-    if n_false > _MANY_FALSE * n_genes:
-        reason += " That is still many: if your groups differ in depth, test on summed counts."
+    if max(by_rank, by_t) > _MANY_FALSE * n_genes:
+        reason += " If your groups differ in depth, test on summed counts."
     return name, reason
 
 
@@ -99,29 +104,24 @@ def _batches(sound: pd.DataFrame) -> Choice:
     )
 
 
-def _rare(sound: pd.DataFrame, gains: Mapping[str, Array], common: Yardstick) -> Choice:
+def _rare(sound: pd.DataFrame, scores: Mapping[str, Array], common: Yardstick) -> Choice:
     rare = rare_cells(common.groups.codes)
     if rare.sum() < 2:
         return sound.index[0], "No group is small yet large enough to judge, so the ranking stands."
-    top = gains[sound["rare_score"].idxmax()][:, rare]
-    name = next(name for name in sound.index if not beats(top, gains[name][:, rare]))
+    top = scores[sound["rare_score"].idxmax()][:, rare]
+    name = next(name for name in sound.index if not beats(top, scores[name][:, rare]))
     return name, (
         f"With its own variable genes, no method clearly beats it on the {rare.sum():,} cells of "
         f"the smallest {'labels' if common.labelled else 'clusters'}."
     )
 
 
-def _absolute(ranked: pd.DataFrame, trials: Trials, common: Yardstick) -> Choice:
-    for name in ranked.index if common.samples is not None else []:
-        factors = trials.models[name].cells.get("size_factor")
-        if (
-            factors is not None
-            and factors.groupby(common.samples, observed=True).nunique().max() == 1
-        ):
-            return name, (
-                "It gives all cells of a sample one factor, so a large cell type keeps its higher "
-                "counts. This is by design: the score does not reward it."
-            )
+def _absolute(per_sample: Sequence[str]) -> Choice:
+    if per_sample:
+        return per_sample[0], (
+            "It gives all cells of a sample one factor, so a large cell type keeps its higher "
+            "counts. This is by design: the score does not reward it."
+        )
     return "", (
         "No method compared keeps the differences in size between cell types. Within one sample, "
         "compare the means of raw counts. Across samples, use CLTS, which needs `sample_key`."

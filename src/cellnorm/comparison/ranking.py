@@ -1,4 +1,4 @@
-"""From held-out gains to an order, ties and flags."""
+"""From held-out scores to an order, ties and flags."""
 
 from __future__ import annotations
 
@@ -19,21 +19,21 @@ BEST, TIED, BEHIND, CONTROL = "best", "tied", "behind", "control"
 _RARE_SHARE = 0.1
 
 
-def ranking(gains: Mapping[str, Array]) -> pd.DataFrame:
+def ranking(scores: Mapping[str, Array]) -> pd.DataFrame:
     """Order the candidates by score. The first is always a method, as a control is no choice."""
-    order = sorted(gains, key=lambda name: -gains[name].mean())
+    order = sorted(scores, key=lambda name: -scores[name].mean())
     best = next(name for name in order if name not in CONTROLS)
 
     def row(name: str) -> dict[str, object]:
-        own = gains[name]
-        status = BEST if name == best else BEHIND if beats(gains[best], own) else TIED
+        own = scores[name]
+        status = BEST if name == best else BEHIND if beats(scores[best], own) else TIED
         return {
             "score": own.mean(),
             "score_error": standard_error(own),
-            "gap": (gains[best] - own).mean(),
-            "margin": margin(gains[best], own),
+            "gap": (scores[best] - own).mean(),
+            "margin": margin(scores[best], own),
             "status": CONTROL if name in CONTROLS else status,
-            "flagged": name not in CONTROLS and not all(beats(own, gains[c]) for c in CONTROLS),
+            "flagged": name not in CONTROLS and not all(beats(own, scores[c]) for c in CONTROLS),
         }
 
     return pd.DataFrame.from_dict({name: row(name) for name in [best, *order]}, orient="index")

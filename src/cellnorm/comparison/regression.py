@@ -25,6 +25,7 @@ SLOPE_RANGE = (0.0, 2.0)
 _DEPTH_BINS = 10
 _ABUNDANCES = ("Rare genes", "Middling", "Abundant")
 _COUNT_DEPTH_CELLS = 1000
+_LEAST_GENES = 20
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ class Slopes:
     @classmethod
     def of(cls, cells: Cells, candidate: Candidate) -> Slopes:
         """Fit again with free slopes, as the default flavour holds them all at 1."""
-        model = replace(candidate, options={**candidate.options, "output": "adjusted"}).fit(cells)
-        fitted = np.flatnonzero(model.genes["raw_slope"].notna())
+        model = replace(candidate, options={"output": "adjusted"}).fit(cells)
+        fitted = np.flatnonzero(model.genes["raw_slope"].notna() | model.genes["outlier"])
         counts, model = cells.data.counts.select(fitted), model.select(fitted)
         own = model.genes["raw_slope"]
         genes = pd.DataFrame(
@@ -55,8 +56,8 @@ class Slopes:
                 "mean_count": counts.gene_totals / counts.n_cells,
                 "slope": own.to_numpy(),
                 "regularized_slope": model.genes["slope"].to_numpy(),
-                "extreme": ~own.between(*SLOPE_RANGE).to_numpy(),
-                "converged": model.genes["converged"].to_numpy(),
+                "extreme": (own.notna() & ~own.between(*SLOPE_RANGE)).to_numpy(),
+                "converged": own.notna().to_numpy(),
             },
             index=own.index,
         )
@@ -77,6 +78,8 @@ def count_depth(cells: Cells, models: Mapping[str, Model]) -> dict[str, pd.DataF
         values, logged = models[name].output(), models[name].logged
         counts = cells.data.counts
         table = count_depth_slopes(counts, values, logged=logged, n_cells=_COUNT_DEPTH_CELLS)
+        # With zeros left out, genes that are mostly counted once have the same slope everywhere.
+        table = table[table["median"] > 1] if (table["median"] > 1).sum() >= _LEAST_GENES else table
         return table.set_axis(cells.var.index[table.index])
 
     names = [

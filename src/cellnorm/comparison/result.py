@@ -11,6 +11,7 @@ import pandas as pd
 
 from cellnorm.comparison.candidates import CONTROLS, SHUFFLED
 from cellnorm.comparison.cells import Cells, find_gene
+from cellnorm.comparison.holdout import LEAST_SCORE
 from cellnorm.comparison.ranking import TIED
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from cellnorm.comparison.design import Design
     from cellnorm.core.block import Array
     from cellnorm.core.model import Model
+
+_NARROW = 0.05
+_DISSENT = 0.03
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -109,8 +113,8 @@ class Comparison:
 
     @property
     def inconclusive(self) -> bool:
-        """Whether the best method fails to beat the controls, or the average cell."""
-        return bool(self.table["flagged"].iloc[0] or self.table["score"].iloc[0] <= 0)
+        """Whether the best method fails to beat the controls, or finds no structure."""
+        return bool(self.table["flagged"].iloc[0] or self.table["score"].iloc[0] < LEAST_SCORE)
 
     @property
     def recommendation(self) -> str:
@@ -122,27 +126,41 @@ class Comparison:
     def certainty(self) -> str:
         """How sure the recommendation is, in a sentence or two."""
         top, others = self.table.iloc[0], self.ranked[1:]
-        if top["score"] <= 0 or self.table["gap"][SHUFFLED] <= self.table["margin"][SHUFFLED]:
+        if (
+            top["score"] < LEAST_SCORE
+            or self.table["gap"][SHUFFLED] <= self.table["margin"][SHUFFLED]
+        ):
             return (
-                "Under no method do a cell's neighbours predict it better than the average cell "
-                "does. The cells look alike, or are too few or too shallow, so the order means little."
+                "No method finds neighbours that are clearly more alike than any two cells. The "
+                "cells are of one kind, or too few or too shallow, so the order means little."
             )
         if top["flagged"]:
             return (
                 "No method does clearly better than raw counts, so the order means little. Cells "
                 "of nearly equal depth, or very distinct types, can cause this."
             )
-        if self.tied:
-            return (
-                f"It is tied with {self.titles(self.tied)}: the gap is within chance, so choose "
-                "among them by purpose or by habit."
-            )
         if not others:
             return "It beats both controls. No other method was compared."
-        second = self.table.loc[others[0]]
+        if self.tied:
+            lead = f"It is tied with {self.titles(self.tied)}: choose among them by purpose."
+        else:
+            behind = self.table["gap"][others[0]] / top["score"]
+            narrowly = ", but narrowly" if behind < _NARROW else ""
+            lead = (
+                f"It leads by more than chance explains{narrowly}: {self.title(others[0])} is "
+                f"next, and scores {behind:.1%} lower."
+            )
+        return f"{lead}{self._dissent}"
+
+    @property
+    def _dissent(self) -> str:
+        """A sentence on the method that the labels favour, if it is clearly another."""
+        purity = self.table.loc[self.ranked].get("label_purity")
+        if purity is None or not purity.max() - purity.iloc[0] > _DISSENT:
+            return ""
         return (
-            f"It leads every other method by more than chance explains. The next, "
-            f"{self.title(others[0])}, scores {second['gap'] / top['score']:.1%} lower."
+            f" Your labels favour {self.title(purity.idxmax())}: {purity.max():.0%} of a cell's "
+            f"neighbours carry its label, against {purity.iloc[0]:.0%}."
         )
 
     def title(self, method: str) -> str:
@@ -189,8 +207,13 @@ class Comparison:
         width = max(len(self.title(name)) for name in self.table.index) + 2
         lines = [f"{'Method':<{width}}{'Score':>8}"]
         for name, row in self.table.iterrows():
-            score = "" if row["reason"] else f"{row['score']:.2f}"
-            remark = f": {row['reason'].partition('. ')[0]}" if row["reason"] else ""
+            first_sentence = row["reason"].partition(". ")[0]
+            score = "" if row["reason"] else f"{row['score']:.4f}"
+            remark = (
+                f": {textwrap.shorten(first_sentence, 56, placeholder='...')}"
+                if row["reason"]
+                else ""
+            )
             remark += ", no better than a control" if row["flagged"] else ""
             lines.append(f"{self.title(str(name)):<{width}}{score:>8}  {row['status']}{remark}")
         lines += ["", textwrap.fill(f"{self.recommendation}. {self.certainty}", 100)]

@@ -53,6 +53,16 @@ class Request:
             if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
                 raise InputError(f"`{name}` must be a whole number from {least}, not {value!r}.")
 
+    def offers(self, *, labelled: bool) -> list[dict[str, Any]]:
+        """Return the options to fill in by name, in the order of trying.
+
+        Samples go only to a method that refuses without them, as they would change the others.
+        """
+        base = {"inference": "approximate", "cell_type_key": self.label_key if labelled else None}
+        samples = {"sample_key": self.sample_key, "batch_key": self.sample_key}
+        spiked = {**base, "spike_ins": self.spike_ins}
+        return [spiked, {**spiked, **samples}, base, {**base, **samples}]
+
     def described(self) -> dict[str, Any]:
         """Return the keywords that were given, with values per cell only noted."""
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -80,17 +90,11 @@ def run(data: Dataset, methods: Methods | None, request: Request) -> Comparison:
         kind: groups[cells.rows].remove_unused_categories() for kind, groups in groupings.items()
     }
 
-    labelled = "label" in own and not own["label"].isna().any()
-    always = {"inference": "approximate", "cell_type_key": request.label_key if labelled else None}
-    if_needed = {
-        "sample_key": request.sample_key,
-        "batch_key": request.sample_key,
-        "spike_ins": request.spike_ins,
-    }
+    offers = request.offers(labelled="label" in own and not own["label"].isna().any())
     with serial_blas(), warnings.catch_warnings(action="ignore", category=CellnormWarning):
-        trials = Trials.start([candidate.offered(always) for candidate in wanted], cells, if_needed)
+        trials = Trials.start(wanted, cells, offers)
         embeddings = trials.each(lambda name: Embedding.of(cells, trials.models[name]))
-        gains, overlaps = trials.score(cells, splitting)
+        scores, on_halves = trials.score(cells, splitting)
         _require_a_method(trials)
         panel = Panel.of(cells)
         p_values = _after_thinning(trials, Thinning.of(cells, thinning), panel)
@@ -98,23 +102,25 @@ def run(data: Dataset, methods: Methods | None, request: Request) -> Comparison:
             {name: graph_clusters(embeddings[name].neighbours, seed) for name in trials.running},
             index=cells.obs.index,
         )
-        best = ranking({name: gains[name] for name in trials.running}).index[0]
+        best = ranking({name: scores[name] for name in trials.running}).index[0]
         groups = own.get("label", _named(clusters[best].to_numpy()))
         common = measuring.Yardstick(cells, panel, groups, "label" in own, own.get("sample"))
         measure = partial(measuring.Measures.of, common)
         measures = trials.each(
-            lambda name: measure(trials.models[name], embeddings[name], gains[name], p_values[name])
+            lambda name: measure(
+                trials.models[name], embeddings[name], scores[name], p_values[name]
+            )
         )
         _require_a_method(trials)
-        table = ranking({name: gains[name] for name in measures})
+        table = ranking({name: scores[name] for name in measures})
         measures = {name: measures[name] for name in table.index}
         checked = checks(common, trials, list(table.index))
 
-    rows = {name: {"consistency": overlaps[name], **own.row} for name, own in measures.items()}
+    rows = {name: {**on_halves.loc[name], **own.row} for name, own in measures.items()}
     table = _with_all_candidates(table.join(pd.DataFrame(rows).T), trials, request)
     comparison = Comparison(
         table=table,
-        by_purpose=by_purpose(table, trials, gains, common),
+        by_purpose=by_purpose(table, trials, scores, common, checked.per_sample),
         design=design,
         groups=pd.Series(groups, index=cells.obs.index),
         samples=pd.Series(own["sample"], index=cells.obs.index) if "sample" in own else None,
@@ -178,7 +184,9 @@ def _with_all_candidates(table: pd.DataFrame, trials: Trials, request: Request) 
     }
     ordered = [trials.candidates[name] for name in table.index]
     return table.assign(
-        used_labels=[_holds(candidate.options, request.label_key) for candidate in ordered],
+        used_labels=[
+            c.name not in left_out and _holds(c.options, request.label_key) for c in ordered
+        ],
         code=["" if c.name in left_out else c.call(**reading) for c in ordered],
     )
 

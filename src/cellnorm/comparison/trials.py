@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from cellnorm.comparison.holdout import Embedding, Half
 from cellnorm.comparison.structure import shared_neighbours
@@ -42,19 +43,20 @@ class Trials:
 
     @classmethod
     def start(
-        cls, candidates: Sequence[Candidate], cells: Cells, if_needed: Mapping[str, object]
+        cls, candidates: Sequence[Candidate], cells: Cells, offers: Sequence[Mapping[str, object]]
     ) -> Trials:
-        """Fit each candidate. One that refuses is offered the options `if_needed`, and tried again.
+        """Fit each candidate with the first of the offered sets of options that it accepts.
 
         The fits take turns, because warnings can't be told apart by thread.
         """
         trials = cls({candidate.name: candidate for candidate in candidates})
         for candidate in track(candidates, len(candidates), "Fitting methods"):
-            trials._fit(candidate, cells)
-            helped = candidate.offered(if_needed)
-            if candidate.name in trials.dropped and len(helped.options) > len(candidate.options):
-                del trials.dropped[candidate.name]
-                trials._fit(helped, cells)
+            forms = {tuple(form.options): form for form in map(candidate.offered, offers)}
+            for form in forms.values():
+                trials.dropped.pop(candidate.name, None)
+                trials._fit(form, cells)
+                if candidate.name not in trials.dropped:
+                    break
         return trials
 
     @property
@@ -75,20 +77,24 @@ class Trials:
 
     def score(
         self, cells: Cells, streams: Sequence[np.random.Generator]
-    ) -> tuple[dict[str, Array], dict[str, float]]:
-        """Return each candidate's splits x cells gains, and the overlap of its halves' neighbours."""
+    ) -> tuple[dict[str, Array], pd.DataFrame]:
+        """Return each candidate's splits x cells scores, and its other measures of the halves."""
         splits = [
             self.each(partial(self._on_halves, Half.pair(cells, rng)), "On half of the molecules: ")
             for rng in track(streams, len(streams), "Scoring methods")
         ]
-        gains = {name: np.array([split[name][0] for split in splits]) for name in self.running}
-        return gains, {name: float(np.mean([split[name][1] for split in splits])) for name in gains}
+        scores = {name: np.array([split[name][0] for split in splits]) for name in self.running}
+        others = [np.mean([split[name][1:] for split in splits], axis=0) for name in scores]
+        return scores, pd.DataFrame(others, list(scores), ["likelihood_gain", "consistency"])
 
-    def _on_halves(self, halves: tuple[Half, Half], name: str) -> tuple[Array, float]:
-        fit = self.candidates[name].fit
+    def _on_halves(self, halves: tuple[Half, Half], name: str) -> tuple[Array, float, float]:
+        fit, (one, other) = self.candidates[name].fit, halves
         first, second = (Embedding.of(half.seen, fit(half.seen)).neighbours for half in halves)
-        gains = (halves[0].gains(first) + halves[1].gains(second)) / 2
-        return gains, shared_neighbours(first, second)
+        return (
+            (one.scores(first) + other.scores(second)) / 2,
+            (one.likelihood_gain(first) + other.likelihood_gain(second)) / 2,
+            shared_neighbours(first, second),
+        )
 
     def _fit(self, candidate: Candidate, cells: Cells) -> None:
         self.candidates[candidate.name] = candidate

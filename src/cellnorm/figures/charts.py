@@ -31,8 +31,8 @@ class Look:
 
 
 def short(text: object) -> str:
-    """Return a user's label as matplotlib can draw it: literal, printable and of bounded length."""
-    shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    """Return a user's label as matplotlib can draw it: literal, and of bounded length."""
+    shown = str(text)
     return literal(shown if len(shown) <= _LONGEST else f"{shown[:20]}…{shown[-11:]}")
 
 

@@ -27,7 +27,7 @@ def compare(
     n_splits: int = 3,
     rng: Seed = 0,
 ) -> Comparison:
-    """Rank methods on your own counts, by how well they predict held-out molecules.
+    """Rank methods on your own counts, by how alike their neighbours are in held-out molecules.
 
     The ranking needs no labels. Two controls run beside the methods: no normalization, and each
     gene shuffled across cells. A method that does not apply is listed with the reason.
@@ -46,7 +46,7 @@ def compare(
     sample_key
         An `obs` column of samples. It adds their mixing, and the methods that need samples.
     spike_ins
-        A `var` column of the spike-ins' input molecules, for the methods that need them.
+        A `var` column of the spike-ins' input molecules, for the methods that can use them.
     layer
         Where the counts are: a layer, or "raw". By default, `X`.
     assume_counts

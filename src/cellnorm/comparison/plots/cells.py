@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from cellnorm.comparison.plots.looks import FAINT, chosen, largest, looks
+from cellnorm.comparison.plots.looks import FAINT, NEUTRAL, chosen, largest, looks
 from cellnorm.core.errors import InputError
 from cellnorm.figures import charts
 from cellnorm.figures.sizes import gene_by_type
@@ -95,7 +95,7 @@ def depth_by_group(
     groups = largest(_groups(comparison, by), _MOST_ROWS)
     totals = pd.Series(comparison.cells.totals).groupby(groups, observed=True)
     low, middle, high = (totals.quantile(share) for share in (0.1, 0.5, 0.9))
-    plain = {name: charts.Look(name, colour(0)) for name in middle.index}
+    plain = {name: charts.Look(name, NEUTRAL) for name in middle.index}
     ax = charts.intervals(middle.sort_values(ascending=False), low, high, plain, "Total count", ax)
     ax.axvline(np.median(comparison.cells.totals), color=GREY, linewidth=0.8, linestyle=":")
     charts.log_axis(ax, "x")
@@ -113,14 +113,17 @@ def gene_under_method(
     """Draw a gene's mean by label and sample. The method "no_normalization" shows its counts."""
     method = chosen(comparison, method)
     values = {comparison.title(method): comparison.gene(gene)[method].to_numpy()}
-    types = largest(comparison.groups).rename_categories(_printable)
+    types = largest(comparison.groups)
     samples = pd.Categorical(np.full(len(types), ""))
     if comparison.samples is not None:
-        samples = largest(comparison.samples, MOST_SAMPLES).rename_categories(_printable)
+        samples = largest(comparison.samples, MOST_SAMPLES)
     (ax,) = gene_by_type(gene, values, types, samples, [axes(ax)])
     if len(samples.categories) == 1:
         for bar in ax.patches:
             bar.set_facecolor(looks(comparison)[method].colour)
+    ax.tick_params(
+        axis="x", labelsize="small", labelrotation=45 if len(types.categories) < 9 else 60
+    )
     if not legend and (drawn := ax.get_legend()):
         drawn.remove()
     return ax
@@ -130,10 +133,6 @@ def depth_range(comparison: Comparison) -> tuple[float, float]:
     """Return the totals at the two ends of the colour scale."""
     low, high = np.quantile(comparison.cells.totals, [0.02, 0.98])
     return low, max(high, 1.01 * low)
-
-
-def _printable(name: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)
 
 
 def _groups(comparison: Comparison, kind: str) -> pd.Series[str]:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cellnorm.comparison.plots.looks import chosen, looks, made
+from cellnorm.comparison.plots.looks import FAINT, NEUTRAL, chosen, looks, made, method_colour
 from cellnorm.comparison.regression import SLOPE_RANGE
 from cellnorm.core.errors import InputError, listing
 from cellnorm.figures import charts
 from cellnorm.figures.count_depth import draw_count_depth
 from cellnorm.figures.sizes import marker_flips
-from cellnorm.figures.style import GREY, axes, colour
+from cellnorm.figures.style import GREY, axes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +28,7 @@ def size_factors(
     factors = made(comparison, "size_factors", comparison.checks.size_factors)
     if absent := [name for name in (method, against) if name and name not in factors]:
         raise InputError(
-            f"{listing(absent)} has no size factors here. Those that have are: {listing(factors, 30)}."
+            f"{listing(absent)} has no size factors here. These have: {listing(factors, 30)}."
         )
     totals = comparison.cells.totals
     x = factors[against].to_numpy() if against else totals / np.exp(np.log(totals).mean())
@@ -48,8 +48,7 @@ def dominant_genes(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     genes = comparison.checks.dominance.genes
     table = genes.reset_index(drop=True)  # Names may repeat.
     plain = {
-        row: charts.Look(name, colour(0))
-        for row, name in zip(table.index, genes.index, strict=True)
+        row: charts.Look(name, NEUTRAL) for row, name in zip(table.index, genes.index, strict=True)
     }
     mean, label = table["mean_share"], "Share of a cell's total"
     ax = charts.intervals(mean, mean, table["largest_share"], plain, label, ax)
@@ -76,13 +75,9 @@ def free_slopes(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     genes = made(comparison, "slopes", comparison.checks.slopes).genes.sort_values("mean_count")
     ax = axes(ax, (5.5, 4.6))
     x, y = genes["mean_count"].to_numpy(), genes["slope"].clip(-2, 4).to_numpy()
-    kinds = {
-        "Gene": (~genes["extreme"] & genes["converged"], GREY),
-        "Extreme": (genes["extreme"] & genes["converged"], colour(1)),
-        "Not converged": (~genes["converged"], colour(2)),
-    }
+    kinds = {"Gene": (~genes["extreme"], FAINT), "Extreme": (genes["extreme"], NEUTRAL)}
     handles = [charts.cloud(ax, x[own], y[own], color=shade, s=7) for own, shade in kinds.values()]
-    handles += ax.plot(x, genes["regularized_slope"], color=colour(0))
+    handles += ax.plot(x, genes["regularized_slope"], color=method_colour("sctransform"), lw=2)
     for level in (1, *SLOPE_RANGE):
         charts.guide(ax, level)
     ax.set(xlabel="Mean count of the gene", ylabel="Slope on log depth")
@@ -95,7 +90,9 @@ def residuals_by_depth(comparison: Comparison, *, ax: Axes | None = None) -> Axe
     """Draw the mean residual of the free-slope fit against depth. Flat at 0 is a good fit."""
     table = made(comparison, "slopes", comparison.checks.slopes).residuals
     shades = zip(table.columns, ("#88B5DD", "#3A74B0", "#14305C"), "os^", strict=False)
-    ax = charts.curves(table, {name: charts.Look(name, *look) for name, *look in shades}, ax)
+    ax = charts.curves(
+        table, {name: charts.Look(name, shade, mark) for name, shade, mark in shades}, ax
+    )
     reach = max(0.5, 1.1 * np.nanmax(table.abs()))
     ax.set(xlabel="Total count of the cell", ylabel="Mean residual", ylim=(-reach, reach))
     charts.log_axis(ax, "x")
@@ -126,9 +123,8 @@ def scaling_dependent_markers(
     comparison: Comparison, n_genes: int = 12, *, ax: Axes | None = None
 ) -> Axes:
     """Draw the genes that order two groups oppositely under CP10K and CLTS, clearest first."""
-    return marker_flips(
-        made(comparison, "marker_flips", comparison.checks.marker_flips), n_genes, ax
-    )
+    flips = made(comparison, "marker_flips", comparison.checks.marker_flips)
+    return marker_flips(flips, n_genes, ax, colours=[*map(method_colour, ("shifted_log", "clts"))])
 
 
 def _changes(changes: pd.DataFrame, shown: dict[str, charts.Look], ax: Axes | None) -> Axes:
@@ -142,5 +138,5 @@ def _changes(changes: pd.DataFrame, shown: dict[str, charts.Look], ax: Axes | No
     return ax
 
 
-def _percent(share: float, _: int) -> str:
+def _percent(share: float, _: float) -> str:
     return f"{100 * share:.3g}%"

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 FAINT = "#C4C4C4"
+NEUTRAL = "#3D4A5C"
+"""For series that are no method, so that they take no method's colour."""
 _MARKERS = "osD^v<>PXph*"
 _CONTROL_COLOURS = {UNNORMALIZED: "#555555", SHUFFLED: "#AAAAAA"}
 
@@ -36,6 +38,11 @@ def looks(comparison: Comparison) -> dict[str, Look]:
         return Look(title, colour(place), _MARKERS[place % len(_MARKERS)])
 
     return {name: look(name) for name in comparison.candidates}
+
+
+def method_colour(method: str) -> str:
+    """Return the colour of a registered method."""
+    return colour(method_names().index(method))
 
 
 def largest(groups: pd.Series[str], limit: int = len(PALETTE)) -> pd.Categorical:

@@ -19,7 +19,7 @@ Agreement = Literal["clusters", "neighbours", "variable_genes", "markers", "size
 
 def method_scores(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw the held-out score of each method and control. Higher is better."""
-    return _column(comparison, "score", "Held-out score", "{:.1f}", ax)
+    return _column(comparison, "score", "Held-out score", "{:.3f}", ax)
 
 
 def score_gaps(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
@@ -27,6 +27,7 @@ def score_gaps(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     rows = comparison.table.loc[comparison.ranked]
     gap, margin, label = -rows["gap"], rows["margin"], "Score, less that of the best method"
     ax = charts.intervals(gap, gap - margin, gap + margin, looks(comparison), label, ax)
+    ax.locator_params(axis="x", nbins=5)
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     return ax
 
@@ -49,9 +50,9 @@ def false_differences(
     if test not in ("wilcoxon", "t"):
         raise InputError(f"`test` must be 'wilcoxon' or 't', not {test!r}.")
     column, name = (
-        ("false_differences_t", "t") if test == "t" else ("false_differences", "Wilcoxon")
+        ("false_differences_t", "t-test") if test == "t" else ("false_differences", "Wilcoxon test")
     )
-    return _column(comparison, column, f"Genes falsely called, {name} test", "{:,.0f}", ax)
+    return _column(comparison, column, f"Genes falsely called, {name}", "{:,.0f}", ax)
 
 
 def label_purity(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
@@ -67,7 +68,7 @@ def sample_mixing(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def gene_depth_correlation(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """Draw the genes' median correlation with log depth, by their abundance. 0 is ideal."""
+    """Draw the genes' median correlation with log depth within groups, by abundance."""
     ax = charts.curves(comparison.gene_depth, looks(comparison), ax)
     ax.set(xlabel="Mean count of the gene", ylabel="Correlation with log depth")
     charts.log_axis(ax, "x")

@@ -51,24 +51,28 @@ def _size_factors(found: Comparison) -> Evidence:
     ]
     if factors.shape[1] < 2:
         return "Only one method has a factor for each cell.", parts
-    fold = (factors.max(axis=1) / factors.min(axis=1)).median()
-    answer = (
-        f"With each set centred to a geometric mean of 1, the typical cell's largest factor is "
-        f"{fold:.2f} times its smallest. The most disputed cell's is {disputed['fold'].max():.1f} times."
+    answer = "".join(
+        f"{found.title(name)} has one factor per sample. " for name in found.checks.per_sample
     )
+    folds, compared = found.checks.disagreement, list(disputed.columns[:-1])
+    if len(compared) > 1:
+        answer += (
+            f"Across {found.titles(compared)}, each centred to a geometric mean of 1, the typical "
+            f"cell's largest factor is {folds.median():.2f} times its smallest, and the most "
+            f"disputed cell's {folds.max():.1f} times."
+        )
     caption = (
         "Near 1, two methods put the cells in the same order, though their factors may differ."
     )
-    titles = [*map(found.title, factors), "Largest / smallest"]
-    parts += [
-        single(method_agreement, found, "Rank correlation", caption, MATRIX, on="size_factors"),
-        Table.of(
-            disputed.set_axis(titles, axis=1),
-            "Cell",
-            ["{:.2f}"],
-            "These are the cells on which the factors differ most: check their quality and type.",
-        ),
-    ]
+    titles = [*map(found.title, compared), "Largest / smallest"]
+    parts.append(
+        single(method_agreement, found, "Rank correlation", caption, MATRIX, on="size_factors")
+    )
+    if len(compared) > 1:
+        caption = (
+            "These are the cells on which the factors differ most: check their quality and type."
+        )
+        parts.append(Table.of(disputed.set_axis(titles, axis=1), "Cell", ["{:.2f}"], caption))
     return answer, parts
 
 
@@ -101,10 +105,10 @@ def _pools(found: Comparison) -> Evidence:
     assert pools is not None
     moves, flagged = typical_change(pools.changes), pools.flagged
     answer = (
-        f"Under other pool sizes and gene filters, the typical cell's scran factor moves by at most "
-        f"{moves.max():.1%}. Pooling gave no positive factor for "
-        f"{plural(int(flagged['repaired'].sum()), 'cell')}, and one over {EXTREME_FOLD:g} times "
-        f"from the typical for {int(flagged['extreme'].sum()):,}."
+        "Under other pool sizes and gene filters, the typical cell's scran factor moves by at most "
+        f"{moves.max():.1%}. Pooling gave a factor of zero or less to "
+        f"{_cells(flagged['repaired'].sum())}, and one over {EXTREME_FOLD:g} times from the "
+        f"typical to {_cells(flagged['extreme'].sum())}."
     )
     caption = "Short lines (the middle 90% of cells) mean that the settings hardly matter."
     parts: list[Figure | Table] = [
@@ -145,15 +149,15 @@ def _flips(found: Comparison) -> Evidence:
     assert flips is not None
     word = groups_word(found)
     answer = (
-        f"Which of the {word} is highest changes for {plural(int(flips['top_flips'].sum()), 'gene')} "
-        "between equal totals (CP10K) and keeping the cells' sizes (CLTS), and some pair of "
-        f"{word} changes order for {len(flips):,}."
+        "Between equal totals (CP10K) and keeping the cells' sizes (CLTS), two of the "
+        f"{word} change places in {plural(len(flips), 'gene')}. In "
+        f"{flips['top_flips'].sum():,} of them, it is the highest that changes."
     )
     if found.samples is None:
         answer += " Without `sample_key`, the cells were taken to be from one sample."
     caption = (
-        "A gene whose points lie either side of zero is higher in the first group as a share of "
-        "its RNA, but higher in the second in molecules per cell."
+        "Each gene is higher in the first group as a share of the cell's RNA (right), but in the "
+        "second in molecules per cell (left)."
     )
     size = (7.0, 1.4 + 0.24 * min(len(flips), 12))
     figure = (
@@ -167,9 +171,9 @@ def _design(found: Comparison) -> Evidence:
     totals, extreme = design.cells["total_counts"], design.cells["extreme"]
     n_low = int((extreme & (totals < totals.median())).sum())
     answer = (
-        f"{plural(n_low, 'cell')} of {len(totals):,} had an extremely low total, and "
-        f"{int(extreme.sum()) - n_low:,} an extremely high one (over three robust standard "
-        "deviations in log depth, and over twofold, from the median). "
+        f"The total is extremely low in {_cells(n_low)} and extremely high in "
+        f"{_cells(extreme.sum() - n_low)} (over twofold from the median, and over three robust "
+        "standard deviations in log depth). "
     )
     if design.confounding.empty:
         answer += "Give `label_key` or `sample_key` to see whether depth follows the design."
@@ -204,3 +208,7 @@ def _design(found: Comparison) -> Evidence:
         )
         parts.append(Table.of(table, "Cell", ["{:,.0f}", "{:.2f}"], caption))
     return answer, parts
+
+
+def _cells(count: int) -> str:
+    return plural(int(count), "cell") if count else "no cell"

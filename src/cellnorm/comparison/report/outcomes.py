@@ -103,7 +103,8 @@ def depth(found: Comparison) -> Section:
         answer = (
             f"Within the {groups_word(found)}, the components of {found.title(found.best)} explain "
             f"{shares.iloc[0]:.0%} of the variance in log depth, against "
-            f"{shares[UNNORMALIZED]:.0%} for raw counts.{spread(found, 'depth_in_embedding', '{:.0%}')}"
+            f"{shares[UNNORMALIZED]:.0%} for raw counts."
+            f"{spread(found, 'depth_in_embedding', '{:.0%}')}"
         )
     size = rows(len(found.models))
     parts = [
@@ -111,8 +112,8 @@ def depth(found: Comparison) -> Section:
             plots.depth_in_embedding,
             found,
             "Depth in the components",
-            "Lower is better up to a point: cell size is partly biology, and shuffling reaches zero "
-            "by erasing everything.",
+            "Lower is better up to a point: cell size is partly biology, and shuffling reaches "
+            "zero by erasing everything.",
             size,
         ),
         single(
@@ -131,7 +132,8 @@ def genes(found: Comparison) -> Section:
     """Show what ties genes to depth."""
     correlations = found.table["gene_depth_correlation"]
     answer = (
-        f"The median correlation of the {N_ABUNDANT} most abundant genes with log depth is "
+        f"Within the {groups_word(found)}, the median correlation of the {N_ABUNDANT} most "
+        "abundant genes with log depth is "
         f"{written(correlations.iloc[0], '{:.2f}')} under {found.title(found.best)}, and "
         f"{written(correlations[UNNORMALIZED], '{:.2f}')} in raw counts."
         f"{spread(found, 'gene_depth_correlation', '{:.2f}')}"
@@ -155,8 +157,8 @@ def genes(found: Comparison) -> Section:
     if slopes := found.checks.count_depth:
         order = sorted(slopes, key=lambda name: name != UNNORMALIZED)
         caption = (
-            "Curves should sit at 1 in raw counts and at 0 afterwards, except for genes mostly "
-            "counted once, which move from 0 to -1 only because zeros are left out."
+            "Each curve is the slopes of genes of like abundance, zeros aside: they should sit "
+            "together at 1 in raw counts, and at 0 afterwards."
         )
         images = tiles(check_plots.method_count_depth, found, order, legend=False)
         scale = ("rare genes", "abundant", ["#bddf26", "#35b779", "#26828e", "#3e4989", "#440154"])
@@ -166,11 +168,13 @@ def genes(found: Comparison) -> Section:
 
 def variance(found: Comparison) -> Section:
     """Show variance against mean."""
-    slopes = found.table["variance_slope"]
+    folds = [
+        written(10 ** found.table["variance_slope"][name], "{:.1f}")
+        for name in (found.best, UNNORMALIZED)
+    ]
     answer = (
-        f"A gene with ten times the counts has {written(10 ** slopes.iloc[0], '{:.1f}')} times the "
-        f"variance under {found.title(found.best)}, and {written(10 ** slopes[UNNORMALIZED], '{:.1f}')} "
-        "times in raw counts. A stable variance would give 1."
+        f"A gene with ten times the counts has {folds[0]} times the variance under "
+        f"{found.title(found.best)}, and {folds[1]} times in raw counts. A stable variance gives 1."
     )
     caption = "The flatter the line, the less abundant genes outweigh rare ones in an embedding."
     figure = single(plots.mean_variance, found, "Variance against mean", caption, CURVES)
@@ -205,8 +209,8 @@ def agreement(found: Comparison) -> Section:
         return Section("agreement", "Agreement", question, "Only one method was compared.")
     own = {on: table.loc[found.best, found.ranked[1:]] for on, table in found.agreement.items()}
     answer = (
-        f"The median other method shares {own['variable_genes'].median():.0%} of its variable genes "
-        f"and {written(own['markers'].median(), '{:.0%}')} of its top markers with "
+        f"The median other method shares {own['variable_genes'].median():.0%} of its variable "
+        f"genes and {written(own['markers'].median(), '{:.0%}')} of its top markers with "
         f"{found.title(found.best)}, and their clusters agree at {own['clusters'].median():.2f}, "
         "where 1 is identical. Trust most the findings that hold under several methods."
     )
@@ -231,8 +235,10 @@ def chosen_genes(found: Comparison, names: Sequence[str]) -> Section:
     """Show genes by label and sample under each method."""
     answer = "Each gene is shown as raw counts, and then under each method."
     if not names:
-        markers = found.markers[found.markers["method"] == found.best]
-        names = [*markers["gene"], *found.checks.dominance.genes.index][:1]
+        flips = found.checks.marker_flips
+        flipped = [] if flips is None else flips.index[flips["top_flips"]]
+        markers = found.markers["gene"][found.markers["method"] == found.best]
+        names = [*flipped, *markers, *found.checks.dominance.genes.index][:1]
         answer = (
             f"{names[0]} is shown as an example. Choose your own with `genes` in `to_html` "
             "(--genes)."
@@ -246,7 +252,7 @@ def chosen_genes(found: Comparison, names: Sequence[str]) -> Section:
     )
     plot = cell_plots.gene_under_method
     parts = [
-        Figure(tiles(plot, found, methods, (3.2, 2.8), gene=gene, legend=False), caption, gene, key)
+        Figure(tiles(plot, found, methods, (3.4, 3.0), gene=gene, legend=False), caption, gene, key)
         for gene in names
     ]
     return Section("gene", "One gene", "What happened to this gene?", answer, parts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,8 @@ STYLE: Any = {
 }
 WIDE, TILE = (4.7, 3.5), (2.35, 2.2)
 _PIXELS_PER_INCH = 96
+_SVG_METADATA = ("Creator", "Date", "Format", "Type")
+_NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # In a label, they would void a figure.
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,9 @@ class Image:
         plot(ax=figure.add_subplot())
         buffer = io.BytesIO()
         figure.savefig(buffer, format="svg", dpi=170, metadata=dict.fromkeys(_SVG_METADATA))
-        source = f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        drawing = _NOT_XML.sub(b" ", buffer.getvalue())
+        source = f"data:image/svg+xml;base64,{base64.b64encode(drawing).decode()}"
         return cls(source, description, round(size[0] * _PIXELS_PER_INCH))
-
-
-_SVG_METADATA = ("Creator", "Date", "Format", "Type")
 
 
 @dataclass(frozen=True)
