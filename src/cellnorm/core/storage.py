@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,8 @@ from cellnorm.core.errors import InputError
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from os import PathLike
+
+    import h5py
 
 FORMAT_VERSION = 1
 """Of saved files and of the records in `uns`. A change needs a migration from each older one."""
@@ -118,14 +120,41 @@ def _replace_in_two_steps(draft: Path, path: Path) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Create an HDF5 file on which a full disk is an `OSError`.
+
+    HDF5 crashes later if a dataset fails to empty its buffers as it closes, so it gets none.
+    """
+    import h5py
+
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 1, 0, 1.0)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    file = h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
+    try:
+        try:
+            yield file
+            file.flush()
+        except BaseException:
+            with suppress(Exception):
+                file.close()
+            raise
+        file.close()
+    except (OSError, RuntimeError) as error:
+        if found := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+        raise
+
+
 def save_record(path: str | PathLike[str], kind: str, content: dict[str, Any]) -> None:
     """Write tables, arrays and text to HDF5 in anndata's encoding. Nothing is pickled."""
     import anndata
-    import h5py
 
     with (
         atomic(path) as draft,
-        h5py.File(draft, "w") as file,
+        new_hdf5(draft) as file,
         anndata.settings.override(allow_write_nullable_strings=True),
     ):
         file.attrs.update(cellnorm=kind, format_version=FORMAT_VERSION, version=__version__)

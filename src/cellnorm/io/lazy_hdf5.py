@@ -29,7 +29,7 @@ def write_family(file: h5py.File, family: Family, gzip: bool) -> None:
 
 def write_held(file: h5py.File, path: str, matrix: Any) -> None:
     """Write a matrix in memory with gzip, which h5py would apply on one thread."""
-    kind = getattr(matrix, "format", "dense")
+    kind: Any = getattr(matrix, "format", "dense")
     outputs = [Output(path, matrix.shape, matrix.dtype, kind, None, None)]
     _write_outputs(file, outputs, [pieces(outputs, matrix, 0)], gzip=True)
 

@@ -78,12 +78,14 @@ def plan(matrices: Mapping[str, Any]) -> list[Family]:
         own = slabs_of(matrix)
         if isinstance(own, Graph) and own.by_columns and own.format == "dense":
             own = Graph(own.array.rechunk({0: "auto", 1: -1}))
-        # Dense results are made in smaller slabs than those of their counts.
-        base, function = own, None
-        if isinstance(own, Derived) and not own.dense:
-            base, function = own.base, own.function
-        twin = None if own.offsets is None else patterns.setdefault(base, path)
-        twin = None if twin == path else twin
+        own = own.recipe or own if isinstance(own, Graph) else own
+        base, function, same_pattern = own, None, own.format != "dense"
+        # A dense result of a file has smaller slabs than its counts, and so a pass of its own.
+        if isinstance(own, Derived) and (not own.dense or isinstance(own.base, Graph)):
+            base, function, same_pattern = own.base, own.function, own.same_pattern
+        twin = patterns.get(base) if same_pattern else None
+        if same_pattern and twin is None:
+            patterns[base] = path
         output = Output(path, own.shape, own.dtype, own.format, function, own.offsets, twin)
         families.setdefault(base, Family(base)).outputs.append(output)
     return list(families.values())

@@ -13,7 +13,14 @@ from scipy import sparse
 from cellnorm.core.config import settings
 from cellnorm.core.errors import InputError
 from cellnorm.core.source import is_lazy
-from cellnorm.core.storage import atomic, check_output, is_zarr, remove_abandoned, require_disk
+from cellnorm.core.storage import (
+    atomic,
+    check_output,
+    is_zarr,
+    new_hdf5,
+    remove_abandoned,
+    require_disk,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -138,20 +145,26 @@ def _require_room(path: Path, n_bytes: int) -> None:
 
 def _write_h5ad(rest: AnnData, families: list[Family], draft: Path) -> None:
     gzip = settings.compression == "gzip"
-    if not gzip and not families:
-        rest.write_h5ad(draft)
-        return
-    import h5py
-
-    from cellnorm.io.lazy_hdf5 import write_family, write_held
-
     rest, held = _blanked(rest, _worth_packing) if gzip else (rest, {})
-    rest.write_h5ad(draft, **({"compression": "gzip", "compression_opts": 1} if gzip else {}))
-    with h5py.File(draft, "r+", rdcc_nbytes=0) as file:
-        for path, matrix in held.items():
-            write_held(file, path, matrix)
-        for family in families:
-            write_family(file, family, gzip)
+    with new_hdf5(draft) as file:
+        _write_rest(file, rest, {"compression": "gzip", "compression_opts": 1} if gzip else {})
+        if held or families:
+            from cellnorm.io.lazy_hdf5 import write_family, write_held
+
+            for path, matrix in held.items():
+                write_held(file, path, matrix)
+            for family in families:
+                write_family(file, family, gzip)
+
+
+def _write_rest(root: Any, rest: AnnData, options: dict[str, Any]) -> None:
+    import anndata
+
+    rest.strings_to_categoricals()
+    anndata.io.write_elem(root, "/", rest, dataset_kwargs=options)
+    for name in ("X", "raw"):  # Older readers, and R's, don't know how anndata writes `None`.
+        if getattr(rest, name) is None and name in root:
+            del root[name]
 
 
 def _worth_packing(matrix: Any) -> bool:
@@ -167,8 +180,7 @@ def _write_zarr(rest: AnnData, families: list[Family], draft: Path) -> None:
 
     zarr_format = getattr(anndata.settings, "zarr_write_format", 3)
     root = zarr.open_group(draft, mode="w", zarr_format=zarr_format)
-    rest.strings_to_categoricals()
-    anndata.io.write_elem(root, "/", rest, dataset_kwargs=codecs(zarr_format))
+    _write_rest(root, rest, codecs(zarr_format))
     for family in families:
         write_family(draft, family)
     with warnings.catch_warnings():

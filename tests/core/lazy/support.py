@@ -1,6 +1,10 @@
 """Lazy forms of small data sets, and a cluster on loopback."""
 
+import os
+import signal
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import anndata
 import dask.array as da
@@ -10,6 +14,7 @@ from scipy import sparse
 
 from cellnorm.core.lazy import slabs
 from cellnorm.core.lazy import source as lazy_source
+from cellnorm.core.scaling import Scaling
 from cellnorm.io.lazy import open_lazy
 from tests.support import dense
 
@@ -99,6 +104,20 @@ FORMS = {
     "dask entangled": _shuffled_back,
     "dask filtered": _filtered,
 }
+
+
+@dataclass(frozen=True)
+class Fatal(Scaling):
+    """Kills the first process that reaches the cell `at`, and leaves `marker` as a trace."""
+
+    at: int = 0
+    marker: Path = Path()
+
+    def fill_stored(self, block, out):
+        if block.start <= self.at < block.rows.stop and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        super().fill_stored(block, out)
 
 
 @contextmanager

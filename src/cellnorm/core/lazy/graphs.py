@@ -22,7 +22,7 @@ from cellnorm.core.config import thread_count
 from cellnorm.core.lazy import slabs
 from cellnorm.core.lazy.engine import active_client, run
 from cellnorm.core.lazy.scratch import Scratch, Spilled
-from cellnorm.core.lazy.slabs import Format, Slabs, Span, Stored, Task
+from cellnorm.core.lazy.slabs import Derived, Format, Slabs, Span, Stored, Task
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -38,6 +38,12 @@ class _StoredLayer(MaterializedLayer):
 
     matrix: Stored
     pin: object
+
+
+class _DerivedLayer(MaterializedLayer):
+    """A layer that remembers how it stems from another array, so that both are written at once."""
+
+    recipe: Derived
 
 
 def to_dask(matrix: Stored, pin: object = None) -> da.Array:
@@ -66,6 +72,20 @@ class Graph(Slabs):
 
     def __init__(self, array: da.Array) -> None:
         self.array = array
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self.array.name == other.array.name
+
+    def __hash__(self) -> int:
+        return hash(self.array.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (self.array,)
+
+    @property
+    def recipe(self) -> Derived | None:
+        """What `derive` made this array from, if it did."""
+        return getattr(self.array.dask.layers[self.array.name], "recipe", None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -107,15 +127,17 @@ class Graph(Slabs):
         remote = [([self._delayed(span) for span in spans], extra) for spans, extra in tasks]
         return run(partial(_join_then, function, self.by_columns), remote, label)
 
-    def derive(self, function: Callable[[Any, int], Any], n_columns: int, dense: bool) -> da.Array:
-        """Return the array of `function(slab, first)`, in float32."""
+    def derive(self, recipe: Derived) -> da.Array:
+        """Return the array that a recipe makes of this one."""
         name = f"cellnorm-{uuid.uuid4().hex}"
-        tasks: dict[Any, Any] = {f"function-{name}": _Boxed(function)}
+        tasks: dict[Any, Any] = {f"function-{name}": _Boxed(recipe.function)}
         for i, (span, keys) in enumerate(self._keys.items()):
             tasks[name, i, 0] = (_derive, f"function-{name}", keys, span[0])
-        graph = HighLevelGraph.from_collections(name, tasks, dependencies=[self.array])
-        chunks = (tuple(stop - first for first, stop in self.spans), (n_columns,))
-        return da.Array(graph, name, chunks, meta=_empty("dense" if dense else "csr", np.float32))
+        layer = _DerivedLayer(tasks)
+        layer.recipe = recipe
+        graph = HighLevelGraph.from_collections(name, layer, dependencies=[self.array])
+        chunks = (tuple(stop - first for first, stop in self.spans), (recipe.n_columns,))
+        return da.Array(graph, name, chunks, meta=_empty(recipe.format, recipe.dtype))
 
     @cached_property
     def _keys(self) -> dict[Span, list[Any]]:

@@ -108,7 +108,7 @@ class Derived(Stored):
     `same_pattern` says that each result stores the very entries that its slab does.
     """
 
-    base: Stored
+    base: Slabs
     function: Callable[[Any, int], Any]
     n_columns: int
     dense: bool
@@ -132,12 +132,13 @@ class Derived(Stored):
 
     @cached_property
     def spans(self) -> list[Span]:
-        if not self.dense:
+        if not self.dense or not isinstance(self.base, Stored):
             return self.base.spans
         rows = max(2 * DENSE_VALUES // self.n_columns, 1)
         return [part for span in self.base.spans for part in even_spans(*span, rows)]
 
     def read(self, first: int, stop: int) -> Any:
+        assert isinstance(self.base, Stored)  # Over any other base, Dask does the reading.
         return self.function(self.base.read(first, stop), first)
 
 

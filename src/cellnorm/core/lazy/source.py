@@ -119,15 +119,13 @@ class LazySource(Source):
             )
 
     def apply(self, transform: Transform) -> Any:
-        rows, n_genes = by_rows(self.matrix), self.shape[1]
+        rows, reader = by_rows(self.matrix), self.reader
+        values = partial(_values, reader, transform, isinstance(rows, Stored))
+        kept = isinstance(transform, PatternTransform) and reader.genes is None
+        same_pattern = kept and not reader.untidy and rows.format == "csr"
         dense = not isinstance(transform, SparseTransform)
-        values = partial(_values, self.reader, transform, isinstance(rows, Stored))
-        if isinstance(rows, Graph):
-            return rows.derive(values, n_genes, dense)
-        assert isinstance(rows, Stored)
-        as_stored = self.reader.genes is None and not self.reader.untidy and rows.format == "csr"
-        same_pattern = as_stored and isinstance(transform, PatternTransform)
-        return to_dask(Derived(rows, values, n_genes, dense, same_pattern))
+        recipe = Derived(rows, values, self.shape[1], dense, same_pattern)
+        return rows.derive(recipe) if isinstance(rows, Graph) else to_dask(recipe)
 
     def _through_scratch(
         self,
@@ -139,11 +137,9 @@ class LazySource(Source):
         label: str,
     ) -> Iterator[T]:
         """One pass saves each slab's cells group by group; then each group collects its own."""
-        rows, offsets = by_rows(self.matrix), by_rows(self.matrix).offsets
-        whole_rows = offsets is not None and self.reader.genes is None
-        scratch = Scratch(
-            np.diff(offsets)[cells].sum() if offsets is not None and whole_rows else 0
-        )
+        rows, offsets = by_rows(self.matrix), self.matrix.offsets
+        n_values = offsets[-1] if offsets is not None and self.reader.genes is None else 0
+        scratch = Scratch(n_values * len(cells) / self.shape[0])
         tasks: list[Task] = [
             ([span], (i, cells[places] - span[0], np.searchsorted(places, ends)))
             for i, (span, places) in enumerate(dealt)
