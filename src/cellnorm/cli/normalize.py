@@ -69,9 +69,9 @@ def normalize(
     options = declaration.parse({**keywords, "assume_counts": reading.assume_counts})
     if min(n_top_genes or 0, n_comps or 0) < 0:
         raise InputError("--n-top-genes and --n-comps can't be negative. 0 leaves the step out.")
-    check_destination(destination, force=force, inputs=[*sources, *getattr(reading, "files", [])])
+    check_destination(destination, force=force, inputs=[*sources, *reading.files])
     resources.apply()
-    adata = reading.read(sources[0] if len(sources) == 1 else sources)
+    adata = reading.read(sources)
     key = options.key_added or options.name
     if n_top_genes is None and (n_comps or keep_features):
         n_top_genes = _TOP_GENES

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cellnorm.core.block import Array, Block
 
 _TILE_VALUES = 2**17
+# However far a covariate is extrapolated, a mean and its square stay within float32.
+_LEAST_FACTOR, _MOST_FACTOR = np.float32(1e-25), np.float32(1e12)
 _NO_FACTORS = np.empty((0, 0), dtype=np.float32)
 
 
@@ -112,9 +114,9 @@ def _fill(
         clip, floor = np.float32(clips[group]), np.float32(floors[group])
         if len(factors):
             factor = factors[cell]
-            for gene in range(len(row)):  # The bound keeps the square of an extrapolation finite.
-                product = factor[gene] * rate[gene]
-                factor[gene] = np.float32(1e6) if product > np.float32(1e6) else product
+            for gene in range(len(row)):
+                bounded = factor[gene] if factor[gene] > _LEAST_FACTOR else _LEAST_FACTOR
+                factor[gene] = rate[gene] * (bounded if bounded < _MOST_FACTOR else _MOST_FACTOR)
             rate = factor
         for gene in range(len(row)):
             mu = depth * rate[gene]

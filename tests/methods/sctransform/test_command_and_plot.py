@@ -4,6 +4,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import cellnorm as cn
+from tests.core.lazy.support import small_slabs
 from tests.support import DATA, dense
 
 DROPLET = DATA / "sim_droplet.h5ad"
@@ -48,6 +49,28 @@ def test_the_extras_can_be_left_out(command, droplet, tmp_path):
     cn.pp.sctransform(droplet, n_genes=None, flavor="v1")
     np.testing.assert_array_equal(result.X, droplet.layers["sctransform"])
     assert not result.obsm
+
+
+def test_several_inputs_get_a_model_each(command, droplet, tmp_path):
+    paths = [tmp_path / "a.h5ad", tmp_path / "b.h5ad"]
+    del droplet.obs["sample"]
+    cn.write(droplet[:300].copy(), paths[0])
+    cn.write(droplet[300:].copy(), paths[1])
+    call = ["normalize", "sctransform", *paths, "--sample-key", "sample", "--n-top-genes", 50, "-o"]
+    assert command(*call, tmp_path / "o.h5ad")[0] == 0
+    result = anndata.read_h5ad(tmp_path / "o.h5ad")
+    assert list(result.uns["sctransform"]["info"]["groups"]) == ["a", "b"]
+    assert "input" in command(*call, paths[1], "--force")[2]
+
+
+def test_a_streamed_file_gives_the_same(command, tmp_path, monkeypatch):
+    small_slabs(monkeypatch)
+    flags = ["--sample-key", "sample", "--regress-out", "cell_type", "--n-cells", 150, "--force"]
+    flags += ["--n-top-genes", 100, "--n-comps", 3]
+    held, streamed = (normalized(command, tmp_path, *flags, how) for how in ("--no-lazy", "--lazy"))
+    np.testing.assert_array_equal(dense(streamed.X), dense(held.X))
+    np.testing.assert_allclose(streamed.obsm["sctransform"], held.obsm["sctransform"], atol=1e-5)
+    np.testing.assert_allclose(streamed.obsm["X_pca"], held.obsm["X_pca"], atol=1e-3)
 
 
 def test_output_also_names_the_file_as_for_other_methods(command, tmp_path):

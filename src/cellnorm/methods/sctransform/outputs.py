@@ -42,11 +42,16 @@ class Corrected(SparseTransform):
     log: bool
 
     def sparse(self, block: Block) -> Block:
-        cells = (self.depths[block.rows], self.groups[block.rows], self.covariates[block.rows])
-        # A zero is corrected to less than the target mean, so few genes can gain an entry.
-        abundant = np.flatnonzero((self.targets > 0.5).any(axis=0))
-        genes = (self.targets, self.alphas, self.effects, abundant)
-        data, indices, indptr = _correct(*block.arrays, *cells, *genes)
+        depths, groups = self.depths[block.rows], self.groups[block.rows]
+        covariates = self.covariates[block.rows]
+        # A zero can rise only in a cell below the target, and then to less than the target mean.
+        can_rise = (depths > 0) & ((depths < 1) | bool(covariates.size))
+        abundant = (self.targets > 0.5).any(axis=0)
+        room = len(block.data) + int(can_rise.sum()) * int(abundant.sum()) + 1
+        data, indices = np.empty(room, np.float32), np.empty(room, np.int32)
+        cells, genes = (depths, groups, covariates), (self.targets, self.alphas, self.effects)
+        indptr = _correct(*block.arrays, can_rise, abundant, *cells, *genes, data, indices)
+        data, indices = data[: indptr[-1]], indices[: indptr[-1]]
         data = np.log1p(data, out=data) if self.log else data
         return Block(data, indices, indptr, block.n_genes, block.start)
 
@@ -152,45 +157,48 @@ def _correct(
     data: Array,
     indices: Array,
     indptr: Array,
+    can_rise: Array,
+    abundant: Array,
     depths: Array,
     groups: Array,
     covariates: Array,
     targets: Array,
     alphas: Array,
     effects: Array,
-    abundant: Array,
-) -> tuple[Array, Array, Array]:
-    room = len(data) + len(depths) * len(abundant) + 1  # Pages that stay untouched cost nothing.
-    values, genes = np.empty(room, np.float32), np.empty(room, np.int32)
-    ends, stored_in = np.zeros(len(indptr), np.int64), np.full(targets.shape[1], -1)
+    out_data: Array,
+    out_indices: Array,
+) -> Array:
+    size = len(abundant) + 1
+    row, counts = np.zeros(size, np.float32), np.empty(size, np.float32)
+    genes, ratios = np.empty(size, np.uint32), np.empty(size)
+    ends, at = np.zeros(len(indptr), np.int64), np.uint64(0)
     for cell in range(len(depths)):
-        depth, group, first, stop = depths[cell], groups[cell], indptr[cell], indptr[cell + 1]
-        for j in range(first, stop):
-            stored_in[np.uint32(indices[j])] = cell
-        # Merge the stored counts with the zeros that can rise: those of a cell below the target.
-        can_rise = depth > 0 and (depth < 1 or covariates.shape[1] > 0)
-        at, k = ends[cell], 0 if can_rise else len(abundant)
-        for j in range(first, stop + 1):
-            limit = indices[j] if j < stop else len(stored_in)
-            while k < len(abundant) and abundant[k] < limit:
-                values[at], genes[at] = 0, abundant[k]
-                at += stored_in[abundant[k]] != cell
-                k += 1
-            if j < stop:
-                values[at], genes[at] = data[j], indices[j]
-                at += 1
-        kept = ends[cell]
-        for i in range(ends[cell], at):
-            gene, ratio, exponent = np.uint32(genes[i]), depth, 0.0
+        n = np.uint64(0)
+        for j in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
+            counts[n], genes[n] = data[j], indices[j]
+            n += np.uint64(1)
+        if can_rise[cell]:  # List the zeros of abundant genes too.
+            for i in range(n):
+                row[genes[i]] = counts[i]
+            n = np.uint64(0)
+            for gene in range(len(abundant)):
+                counts[n], genes[n] = row[gene], gene
+                n += np.uint64(abundant[gene] | (row[gene] > 0))
+                row[gene] = 0
+
+        group = groups[cell]
+        for i in range(n):  # Each mean over its target.
+            exponent = 0.0
             for term in range(covariates.shape[1]):
-                exponent += covariates[cell, term] * effects[group, term, gene]
-            if exponent != 0:
-                ratio *= np.exp(exponent)
-            target, alpha = targets[group, gene], alphas[group, gene]
-            mu = target * ratio
-            stretch = np.sqrt((1 + alpha * target) / (ratio * (1 + alpha * mu)))
-            count = np.rint(target + (values[i] - mu) * stretch)
-            values[kept], genes[kept] = count, gene
-            kept += count > 0
-        ends[cell + 1] = kept
-    return values[: ends[-1]], genes[: ends[-1]], ends
+                exponent += covariates[cell, term] * effects[group, term, genes[i]]
+            ratios[i] = depths[cell] * np.exp(exponent) if exponent else depths[cell]
+        for i in range(n):
+            target, alpha = targets[group, genes[i]], alphas[group, genes[i]]
+            mu = target * ratios[i]
+            stretch = np.sqrt((1 + alpha * target) / (ratios[i] * (1 + alpha * mu)))
+            counts[i] = np.rint(target + (counts[i] - mu) * stretch)
+        for i in range(n):
+            out_data[at], out_indices[at] = counts[i], genes[i]
+            at += np.uint64(counts[i] > 0)
+        ends[cell + 1] = at
+    return ends
