@@ -125,15 +125,20 @@ def test_full_strength_undoes_a_power_law():
     np.testing.assert_allclose(slopes * powers.ravel(), powers.mean(), rtol=0.01)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_an_objective_without_a_minimum_gives_the_scale_and_a_warning(seed):
-    adata = dataset("pbmc3k")
-    adata = adata[np.random.default_rng(seed).choice(adata.n_obs, 80, replace=False)]
-    with pytest.warns(cn.CellnormWarning) as caught:
+def test_an_objective_without_a_minimum_gives_the_scale_and_a_warning():
+    # The logarithms lean right and spread with the mean. A smaller multiplier worsens both.
+    rng, levels = np.random.default_rng(0), np.linspace(3, 8, 800)
+    adata = cells(np.round(np.exp(levels + levels / 20 * rng.exponential(size=(200, 800)))))
+    with pytest.warns(cn.CellnormWarning, match="no minimum"):
         model = cn.fit(adata, "linnorm")
-    warned = any("no minimum" in str(each.message) for each in caught)
-    assert warned == (model.params["multiplier"] == model.info["scale"])
-    assert 100 < model.params["multiplier"] < 1e5
+    assert model.params["multiplier"] == model.info["scale"]
+
+
+def test_lambda_does_not_jump_between_small_samples_of_umi_data():
+    adata, rng = dataset("pbmc3k"), np.random.default_rng(0)
+    samples = [adata[rng.choice(adata.n_obs, 80, replace=False)] for _ in range(8)]
+    found = [cn.fit(sample, "linnorm").params["multiplier"] for sample in samples]
+    assert max(found) < 10 * min(found)
 
 
 @pytest.mark.parametrize("n_stable_seen", [0, 5])

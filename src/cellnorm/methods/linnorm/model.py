@@ -114,9 +114,8 @@ def _search(shares: Shares, scale: float, median_total: float) -> float:
         return median_total
     if (best := best_multiplier(shares, scale)) is None:
         warn(
-            f"Linnorm's objective has no minimum, as is common for sparse UMI data, so lambda was "
-            f"set to {scale:,.0f}, which takes the rarest genes to about 1. Pass `multiplier` to "
-            "choose another."
+            f"Linnorm's objective has no minimum, so lambda was set to {scale:,.0f}, which takes "
+            "the rarest genes to about 1. Pass `multiplier` to choose another."
         )
     return best or scale
 

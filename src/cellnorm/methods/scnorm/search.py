@@ -64,7 +64,7 @@ def fit_condition(data: GeneValues, options: Scnorm, k: int | None, subject: str
     def fit_group(first: int, stop: int) -> tuple[Curve | None, Array]:
         members, own = genes[first:stop], slopes[first:stop]
         curve = _usable_curve(data, members, own, options)
-        if curve is None and options.quantile == 0.5:
+        if curve is None and options.quantile == 0.5:  # It is checked unscaled, at the median.
             return None, own
         shift = None if curve is None else at_cells @ curve.coefficients
         return curve, data.slopes(members, shift=shift)
