@@ -162,3 +162,10 @@ def test_logged_values_are_refused(small):
     small.X = median_log(small)
     with pytest.raises(cn.InputError, match="log-normalized"):
         compare(small)
+
+
+def test_the_line_of_code_makes_no_dense_matrix_of_an_atlas(small, monkeypatch):
+    monkeypatch.setattr("cellnorm.comparison.candidates._LARGEST_DENSE", 1000)
+    code = compare(small, ["pearson_residuals", "shifted_log"]).table["code"]
+    assert code["pearson_residuals"] == 'model = cn.fit(adata, "pearson_residuals")'
+    assert code["shifted_log"] == "cn.pp.shifted_log(adata)"

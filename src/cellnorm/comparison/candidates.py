@@ -23,6 +23,7 @@ Recipe: TypeAlias = str | tuple[str, Mapping[str, Any]] | Callable[..., Any]
 Methods: TypeAlias = Recipe | Mapping[str, Recipe] | Iterable[Recipe | Mapping[str, Recipe]]
 
 UNNORMALIZED, SHUFFLED = CONTROLS = ("no_normalization", "shuffled")
+_LARGEST_DENSE = 10**9  # Values; beyond them, the advice is to keep the model and make no matrix.
 _NOT_OPTIONS = ("layer", "assume_counts", "key_added", "copy")
 
 
@@ -67,14 +68,18 @@ class Candidate:
         taken = {key: value for key, value in offers.items() if key in known and value is not None}
         return replace(self, options={**taken, **self.options})
 
-    def call(self, **shared: Any) -> str:
-        """Return the line of Python that applies it to `adata`."""
+    def call(self, n_values: int, **reading: Any) -> str:
+        """Return the line of Python that applies it to `adata`, of `n_values` cells x genes."""
         if self.method is None:
             return ""
-        renamed = {} if self.name == self.method else {"key_added": self.name}
-        keywords = {**self.options, **renamed, **shared}
-        arguments = [f"{name}={_source(value)}" for name, value in keywords.items()]
-        return f"cn.pp.{self.method}({', '.join(['adata', *arguments])})"
+        keywords = [
+            f"{name}={_source(value)}" for name, value in {**self.options, **reading}.items()
+        ]
+        dense = options_class(self.method).parse(dict(self.options)).dense_output()
+        if dense and n_values > _LARGEST_DENSE:
+            return f"model = cn.fit({', '.join(['adata', _source(self.method), *keywords])})"
+        renamed = [] if self.name == self.method else [f"key_added={_source(self.name)}"]
+        return f"cn.pp.{self.method}({', '.join(['adata', *keywords, *renamed])})"
 
 
 def candidates(methods: Methods | None, seed: int) -> list[Candidate]:

@@ -25,7 +25,8 @@ SLOPE_RANGE = (0.0, 2.0)
 _DEPTH_BINS = 10
 _ABUNDANCES = ("Rare genes", "Middling", "Abundant")
 _COUNT_DEPTH_CELLS = 1000
-_LEAST_GENES = 20
+_COUNT_DEPTH_BINS = 4
+_LEAST_GENES = 40
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,11 @@ def count_depth(cells: Cells, models: Mapping[str, Model]) -> dict[str, pd.DataF
         values, logged = models[name].output(), models[name].logged
         counts = cells.data.counts
         table = count_depth_slopes(counts, values, logged=logged, n_cells=_COUNT_DEPTH_CELLS)
-        # With zeros left out, genes that are mostly counted once have the same slope everywhere.
-        table = table[table["median"] > 1] if (table["median"] > 1).sum() >= _LEAST_GENES else table
+        # With zeros left out, a gene that is mostly counted once has no slope to show.
+        if (repeated := table["median"] > 1).sum() >= _LEAST_GENES:
+            table = table[repeated]
+            ranks = table["median"].rank(pct=True, method="min")
+            table = table.assign(bin=np.ceil(_COUNT_DEPTH_BINS * ranks).astype(int))
         return table.set_axis(cells.var.index[table.index])
 
     names = [

@@ -117,7 +117,9 @@ def run(data: Dataset, methods: Methods | None, request: Request) -> Comparison:
         checked = checks(common, trials, list(table.index))
 
     rows = {name: {**on_halves.loc[name], **own.row} for name, own in measures.items()}
-    table = _with_all_candidates(table.join(pd.DataFrame(rows).T), trials, request)
+    table = _with_all_candidates(
+        table.join(pd.DataFrame(rows).T), trials, request, len(data.obs) * len(data.var)
+    )
     comparison = Comparison(
         table=table,
         by_purpose=by_purpose(table, trials, scores, common, checked.per_sample),
@@ -171,7 +173,9 @@ def _failures(trials: Trials) -> list[str]:
     ]
 
 
-def _with_all_candidates(table: pd.DataFrame, trials: Trials, request: Request) -> pd.DataFrame:
+def _with_all_candidates(
+    table: pd.DataFrame, trials: Trials, request: Request, n_values: int
+) -> pd.DataFrame:
     """Add those that dropped out, and what is known of every candidate."""
     left_out = [name for name in trials.candidates if name in trials.dropped]
     table = table.reindex([*table.index, *left_out]).rename_axis("method")
@@ -187,7 +191,7 @@ def _with_all_candidates(table: pd.DataFrame, trials: Trials, request: Request) 
         used_labels=[
             c.name not in left_out and _holds(c.options, request.label_key) for c in ordered
         ],
-        code=["" if c.name in left_out else c.call(**reading) for c in ordered],
+        code=["" if c.name in left_out else c.call(n_values, **reading) for c in ordered],
     )
 
 

@@ -90,7 +90,7 @@ def variance_by_depth(comparison: Comparison, *, ax: Axes | None = None) -> Axes
 def mean_variance(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw the genes' variance against their mean count. A flat line is a stable variance."""
     ax = charts.curves(comparison.mean_variance, looks(comparison), ax)
-    ax.set(xlabel="Mean count of the gene", ylabel="Variance, over that of the median gene")
+    ax.set(xlabel="Mean count of the gene", ylabel="Variance, over the median gene's")
     charts.log_axis(ax, "x", "y")
     charts.guide(ax, 1)
     return ax

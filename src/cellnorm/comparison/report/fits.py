@@ -106,9 +106,8 @@ def _pools(found: Comparison) -> Evidence:
     moves, flagged = typical_change(pools.changes), pools.flagged
     answer = (
         "Under other pool sizes and gene filters, the typical cell's scran factor moves by at most "
-        f"{moves.max():.1%}. Pooling gave a factor of zero or less to "
-        f"{_cells(flagged['repaired'].sum())}, and one over {EXTREME_FOLD:g} times from the "
-        f"typical to {_cells(flagged['extreme'].sum())}."
+        f"{moves.max():.1%}. Factors of zero or less: {_count(flagged['repaired'].sum())}. Factors "
+        f"over {EXTREME_FOLD:g} times from the typical: {_count(flagged['extreme'].sum())}."
     )
     caption = "Short lines (the middle 90% of cells) mean that the settings hardly matter."
     parts: list[Figure | Table] = [
@@ -130,13 +129,14 @@ def _slopes(found: Comparison) -> Evidence:
     answer = (
         f"With its slope on depth left free, the median of {plural(len(genes), 'fitted gene')} has "
         f"{genes['slope'].median():.2f}, where 1 means counts in proportion to depth. "
-        f"{int(genes['extreme'].sum()):,} lie outside {SLOPE_RANGE[0]:g} to {SLOPE_RANGE[1]:g}, "
-        f"and {int((~genes['converged']).sum()):,} did not converge."
+        f"Of these, {_count(genes['extreme'].sum())} lie "
+        f"outside {SLOPE_RANGE[0]:g} to {SLOPE_RANGE[1]:g}, "
+        f"and {_count((~genes['converged']).sum())} failed to converge."
     )
     captions = (
-        "Extreme slopes usually belong to markers of unusually large or small cells; SCTransform "
-        "uses the smooth line, not the points.",
-        "Lines near zero mean that the fit leaves no trend with depth in genes of that abundance.",
+        "Extreme slopes are noise in rare genes, and in others mark unusually large or small "
+        "cells; the fit uses the smooth line, not the points.",
+        "A flat line means that the fit leaves no trend with depth in genes of that abundance.",
     )
     return answer, [
         single(plots.free_slopes, found, "Slopes", captions[0], CURVES),
@@ -159,7 +159,7 @@ def _flips(found: Comparison) -> Evidence:
         "Each gene is higher in the first group as a share of the cell's RNA (right), but in the "
         "second in molecules per cell (left)."
     )
-    size = (7.0, 1.4 + 0.24 * min(len(flips), 12))
+    size = (6.2, 1.4 + 0.24 * min(len(flips), 12))
     figure = (
         [single(plots.scaling_dependent_markers, found, "", caption, size)] if len(flips) else []
     )
@@ -171,8 +171,8 @@ def _design(found: Comparison) -> Evidence:
     totals, extreme = design.cells["total_counts"], design.cells["extreme"]
     n_low = int((extreme & (totals < totals.median())).sum())
     answer = (
-        f"The total is extremely low in {_cells(n_low)} and extremely high in "
-        f"{_cells(extreme.sum() - n_low)} (over twofold from the median, and over three robust "
+        f"Cells with an extremely low total: {_count(n_low)}; with an extremely high one: "
+        f"{_count(extreme.sum() - n_low)} (over twofold from the median, and over three robust "
         "standard deviations in log depth). "
     )
     if design.confounding.empty:
@@ -210,5 +210,5 @@ def _design(found: Comparison) -> Evidence:
     return answer, parts
 
 
-def _cells(count: int) -> str:
-    return plural(int(count), "cell") if count else "no cell"
+def _count(count: int) -> str:
+    return f"{count:,}" if count else "none"
