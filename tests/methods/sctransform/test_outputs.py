@@ -188,7 +188,7 @@ def test_a_full_model_survives_files_subsets_and_new_cells(droplet, tmp_path, gr
     cn.pp.sctransform(droplet, **options)
     cn.write(droplet, tmp_path / "data.h5ad")
     some = anndata.read_h5ad(tmp_path / "data.h5ad")
-    some = some[(some.obs["sample"] != "NK/T").to_numpy(), ::-1][::-2].copy()
+    some = some[np.flatnonzero(some.obs["sample"] != "NK/T")[::-2]].copy()[:, ::-1].copy()
     other = some.copy()
     cn.pp.pca(some, "sctransform", n_comps=3)
     other.obs_names = "new " + other.obs_names
