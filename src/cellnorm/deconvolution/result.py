@@ -83,7 +83,7 @@ class Deconvolution:
             f"{plural(len(means), 'cell type')}, by the method {self.method}.",
             f"Genes: {steps}. Matched by {self.matched_by}.",
             f"RNA from missing types: {self.fit['missing_rna'].median():.0%} in the median sample. "
-            f"Platform differences alone give up to {MISSING_LIMIT:.0%}, and a missing type that "
+            f"Up to {MISSING_LIMIT:.0%} is seen with a fitting reference, and a missing type that "
             "is related to a known one can't be detected.",
             "Mean fractions, as shares of the reference's types:",
         ]

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from cellnorm.core.block import Array
 
 _SAMPLE_CELLS = 5000
-_LEAST_PER_SAMPLE = 100
+_PER_SAMPLE = 100  # With many samples, more cells are drawn to reach this,
+_MOST_CELLS = 30_000  # up to this many in all.
 _CELLS_PER_CLUSTER = 30  # In a typical sample.
 _MAX_CLUSTERS = 10
 _N_GENES = 500
@@ -42,7 +43,7 @@ def joint_clusters(counts: Counts, samples: Array, rng: np.random.Generator) -> 
     labels = np.zeros(counts.n_cells, dtype=np.int64)
     if n_clusters < 2:
         return labels
-    quota = max(_SAMPLE_CELLS // len(members), _LEAST_PER_SAMPLE)
+    quota = max(_SAMPLE_CELLS // len(members), min(_PER_SAMPLE, _MOST_CELLS // len(members) + 1))
     drawn = [rng.choice(cells, min(len(cells), quota), replace=False) for cells in members]
     sampled = np.sort(np.concatenate(drawn))
     scores = _scores(counts, sampled)
