@@ -37,7 +37,7 @@ def pipeline(path, method, threads=1):
 
 @contextmanager
 def files(*sizes, gigabytes):
-    """Yield a file of each number of cells, in a folder with that much room that is then deleted."""
+    """Yield a file of each number of cells, in a temporary folder with that much room."""
     with tempfile.TemporaryDirectory(prefix="cellnorm-large-") as folder:
         require_disk(Path(folder), gigabytes * 1e9, "The benchmark", "Set TMPDIR.")
         paths = [Path(folder, f"{n_cells}.h5ad") for n_cells in sizes]

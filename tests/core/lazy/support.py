@@ -71,10 +71,9 @@ def _by_anndata(convert, chunks):
     return opened
 
 
-def _shuffled_back(adata, folder):
-    order = np.random.default_rng(0).permutation(adata.n_obs)
-    array = da.from_array(adata.X[order].toarray(), chunks=(adata.n_obs // 12, -1))
-    return with_x(adata, array[np.argsort(order)] + 0 * array.sum())
+def _entangled(adata, folder):
+    array = da.from_array(adata.X.toarray(), chunks=(adata.n_obs // 6, -1))
+    return with_x(adata, array + 0 * (array + 1).sum())
 
 
 def _filtered(adata, folder):
@@ -101,7 +100,7 @@ FORMS = {
     "dask columns": _by_anndata(lambda m: m.tocsc(), (-1, 173)),
     "dask tiles": _by_anndata(lambda m: m.toarray(), (97, 410)),
     "dask one chunk": lambda adata, _: with_x(adata, da.from_array(adata.X, chunks=-1)),
-    "dask entangled": _shuffled_back,
+    "dask entangled": _entangled,
     "dask filtered": _filtered,
 }
 

@@ -64,7 +64,7 @@ def assert_agrees(adata, method):
     np.testing.assert_allclose(adata.obsm["X_pca"], expected.obsm["X_pca"], atol=1e-4 * scale)
 
 
-@pytest.mark.parametrize("form", ["h5ad untidy", "backed csc", "dask tiles"])
+@pytest.mark.parametrize("form", ["h5ad untidy", "dask columns"])
 @pytest.mark.parametrize("method", method_names())
 def test_from_disk(method, form, tmp_path):
     adata = analysed(method, FORMS[form](counts_for(method), tmp_path))
@@ -174,7 +174,8 @@ cn.settings.threads = 3
 adata = cn.read({str(saved(droplet, tmp_path / "a.h5ad"))!r}, lazy=True)
 adata.X = adata.X.rechunk((50, -1))
 cn.pp.scran(adata); cn.pp.pearson_residuals(adata)
-print(*(adata.layers[key].compute(num_workers=3).sum(dtype=float) for key in ("scran", "pearson_residuals")))
+for key in ("scran", "pearson_residuals"):
+    print(adata.layers[key].compute(num_workers=3).sum(dtype=float))
 """
     environment = {**os.environ, "NUMBA_THREADING_LAYER": "workqueue"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)

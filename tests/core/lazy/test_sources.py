@@ -175,6 +175,15 @@ def test_scratch_files_go_with_their_matrix(few, tmp_path):
     assert not list(tmp_path.glob("cellnorm-*"))
 
 
+@pytest.mark.parametrize("form", ["h5ad csc", "dask entangled"])
+def test_costly_arrangements_are_made_once(form, few, tmp_path, monkeypatch):
+    lazy = FORMS[form](few, tmp_path)
+    cn.pp.shifted_log(lazy)
+    monkeypatch.setattr(FileMatrix, "read", None)
+    monkeypatch.setattr("cellnorm.core.lazy.graphs.get_sync", None)
+    np.testing.assert_array_equal(Counts(lazy.X).per_cell(as_dense), few.X.toarray())
+
+
 def test_offsets_beyond_32_bits(tmp_path):
     """The first 2.2 billion entries are never written, so they take no room."""
     n_genes, n_full = 2**15, 2**16 + 9

@@ -113,16 +113,14 @@ class Graph(Slabs):
     @cached_property
     def memo(self) -> dict[str, Any]:
         """Shared by all uses of this array, if it stems from files of ours, which can't change."""
-        layers, needs = self.array.dask.layers, self.array.dask.dependencies
-        ours = all(isinstance(layers[name], _StoredLayer) for name in layers if not needs[name])
-        return self._kept if ours or self.by_columns else {}
+        return self._kept if self._from_our_files or self.by_columns else {}
 
     def map(
         self, function: Callable[[Iterable[Any], Any], T], tasks: Sequence[Task], label: str
     ) -> Iterator[T]:
         if len(tasks) > 1 and not self.by_columns and self._entangled:
             return self._spilled().map(function, tasks, label)
-        if active_client() is None:
+        if active_client() is None or self._from_our_files:  # One task makes a whole slab.
             return run(partial(self._compute_then, function), tasks, label)
         remote = [([self._delayed(span) for span in spans], extra) for spans, extra in tasks]
         return run(partial(_join_then, function, self.by_columns), remote, label)
@@ -138,6 +136,11 @@ class Graph(Slabs):
         graph = HighLevelGraph.from_collections(name, layer, dependencies=[self.array])
         chunks = (tuple(stop - first for first, stop in self.spans), (recipe.n_columns,))
         return da.Array(graph, name, chunks, meta=_empty(recipe.format, recipe.dtype))
+
+    @property
+    def _from_our_files(self) -> bool:
+        layers, needs = self.array.dask.layers, self.array.dask.dependencies
+        return all(isinstance(layers[name], _StoredLayer) for name in layers if not needs[name])
 
     @cached_property
     def _keys(self) -> dict[Span, list[Any]]:
