@@ -6,9 +6,8 @@ import pandas as pd
 import pytest
 
 import cellnorm as cn
+from tests.io.examples import FILES
 from tests.support import DATA, SHARED, dense, shared
-
-FILES = DATA / "files"
 
 
 def examples():

@@ -175,7 +175,7 @@ def _with_genes(matrix: Matrix, annotation: Annotation, source: object) -> Matri
         listed = transcripts.index if matrix.transcripts and len(transcripts) else genes.index
         raise InputError(
             f"No name in the samples is in {source}: they have {listing(matrix.var.index, 3)}, "
-            f"and it has {listing(listed, 3)}. Give the annotation that the reads were counted with."
+            f"and it has {listing(listed, 3)}. Give the annotation used for counting."
         )
     known = genes.reset_index().reindex(found)
     new = {name: column.to_numpy() for name, column in known.items() if name not in matrix.var}

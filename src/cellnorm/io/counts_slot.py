@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from cellnorm.core import provenance
+from cellnorm.core import provenance, slots
+from cellnorm.core.checks import why_not_counts
 from cellnorm.core.errors import InputError, listing, warn
 from cellnorm.io.choices import says_counts
 from cellnorm.io.files import damaged
+from cellnorm.io.names import storable
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,7 +25,6 @@ _CELLS_SAMPLED = 200
 
 def counts_to_x(adata: AnnData, file: object, choices: Choices, x_name: str = "X") -> AnnData:
     """Move the counts to `X`, keep what was there as a layer, and note where they came from."""
-    from cellnorm.core import slots
 
     if 0 in adata.shape:
         raise InputError(f"{file} is empty: it has {adata.n_obs} cells and {adata.n_vars} genes.")
@@ -53,7 +54,6 @@ def counts_to_x(adata: AnnData, file: object, choices: Choices, x_name: str = "X
 
 def counts_slot(adata: AnnData, file: object, choices: Choices, x_name: str = "X") -> str | None:
     """Name the slot with the counts. Whole numbers come before fractions that might be counts."""
-    from cellnorm.core import slots
 
     if choices.layer is not None:
         return None if choices.layer == "X" else choices.layer
@@ -62,7 +62,7 @@ def counts_slot(adata: AnnData, file: object, choices: Choices, x_name: str = "X
         return "counts"  # X is a result of ours, which may be whole numbers too.
     layers = [name for name in layers if not provenance.is_record(adata.uns.get(name))]
     likely: list[str | None] = [] if adata.X is None else [None]
-    likely += sorted(filter(says_counts, layers), key=lambda name: name != "counts")
+    likely += sorted((name for name in layers if says_counts(name)), key="counts".__ne__)
     likely += ["raw"] if adata.raw is not None and "raw" not in layers else []
     if choices.assume_counts and likely and not _whole(slots.matrix_in(adata, likely[0])):
         return next((s for s in likely if _whole(slots.matrix_in(adata, s))), likely[0])
@@ -119,7 +119,6 @@ def _whole(matrix: Any) -> bool:
 
 
 def _fault(matrix: Any, file: object) -> str | None:
-    from cellnorm.core.checks import why_not_counts
 
     check_indices(matrix, file)
     return why_not_counts(matrix)
@@ -145,9 +144,6 @@ def _same(first: Any, second: Any) -> bool:
 def _widened(adata: AnnData, file: object) -> AnnData:
     """Return the cells with all of `raw`'s genes."""
     from anndata import AnnData
-
-    from cellnorm.core import slots
-    from cellnorm.io.names import storable
 
     raw, var = adata.raw, adata.raw.var
     columns = adata.var.columns.difference(var.columns, sort=False)

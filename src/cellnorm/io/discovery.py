@@ -26,8 +26,9 @@ _OBJECTS = (".h5ad", ".loom", *R_SUFFIXES)
 
 # What pipelines add to a sample's name, in folders and in files.
 _PIPELINE_WORDS = re.compile(
-    r"((^|[._ -])(outs|per_sample_outs|multi|(sample_)?(filtered|raw)_(feature|gene)_bc_matri(x|ces)"
-    r"(_mex|_h5)?|feature_bc_matrix|(un)?filtered|raw|matrix|counts?|dge|cells_x_genes|quants_mat"
+    r"((^|[._ -])(outs|per_sample_outs|multi"
+    r"|(sample_)?(filtered|raw)_(feature|gene)_bc_matri(x|ces)(_mex|_h5)?"
+    r"|feature_bc_matrix|(un)?filtered|raw|matrix|counts?|dge|cells_x_genes|quants_mat"
     r"|alevin|Solo\.out|Gene(Full\w*)?|(un)?spliced|mature|nascent|ambiguous|total|htseq"
     r"|featurecounts|quant|abundance|genes|isoforms))+[._ -]*$",
     re.IGNORECASE,
@@ -88,9 +89,10 @@ def cell_files(given: File, choices: Choices, stack: ExitStack) -> list[Found]:
 
     samples = defaultdict(list)
     for file in chosen:
-        samples["/".join(_telling_parts(places[file]))].append(file)
-    if len(samples) > 1 and all(_UNFILTERED.search(places[file]) for file in samples.get("", [])):
-        samples.pop("", None)  # The pool of `cellranger multi`, beside its samples.
+        samples[*_telling_parts(file)].append(file)
+    top = tuple(_telling_parts(File(given.path / "matrix.mtx")))
+    if len(samples) > 1 and all(_UNFILTERED.search(places[file]) for file in samples.get(top, [])):
+        samples.pop(top, None)  # The pool of `cellranger multi`, beside its samples.
     return [Found(_best(rivals, places, given, choices), files) for rivals in samples.values()]
 
 
@@ -100,7 +102,9 @@ def _best(rivals: list[File], places: dict[File, str], given: File, choices: Cho
 
     by_name = {file.path.with_name(file.name): file for file in rivals}  # Packed and unpacked.
     best = [file for file in by_name.values() if rank(file) == min(map(rank, rivals))]
-    if all(file.suffix == ".mtx" and _GENOME_FOLDER.search(file.path.as_posix()) for file in best):
+    if all(
+        file.suffix == ".mtx" and _GENOME_FOLDER.search(_absolute(file).as_posix()) for file in best
+    ):
         genomes = {file.path.parent.name: file for file in best}
         return genomes[choices.pick("genome", genomes, "genome", given)]
     if len(best) > 1:
@@ -128,7 +132,7 @@ def bulk_files(given: File, stack: ExitStack) -> list[File]:
 
 def cell_sample_names(files: Sequence[File]) -> list[str]:
     """Name each file's sample by the end of its path, less the words that pipelines add."""
-    return _shortest_distinct([_telling_parts(_absolute(file).as_posix()) for file in files], files)
+    return _shortest_distinct(list(map(_telling_parts, files)), files)
 
 
 def bulk_sample_names(files: Sequence[File]) -> list[str]:
@@ -146,9 +150,9 @@ def _absolute(file: File) -> Path:
     return Path(os.path.normpath(file.path.absolute()))
 
 
-def _telling_parts(place: str) -> list[str]:
-    parts = _GENOME_FOLDER.sub("", place).split("/")
-    parts[-1] = Path(File(Path(parts[-1])).name).stem
+def _telling_parts(file: File) -> list[str]:
+    parts = _GENOME_FOLDER.sub("", _absolute(file).as_posix()).split("/")
+    parts[-1] = Path(file.name).stem
     bare = (re.sub(r"\.(tar(\.\w+)?|tgz|zip)$", "", part) for part in parts)
     return [name for part in bare if (name := _PIPELINE_WORDS.sub("", part))]
 

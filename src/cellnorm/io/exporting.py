@@ -85,7 +85,7 @@ def export(
             _write_folder(place("counts", "raw counts"), counts, cells, features)
         for key, record in records.items():
             values = adata.X if provenance.state(adata, "X") == key else None
-            values = adata.layers[key] if key in adata.layers else values
+            values = adata.layers.get(key, values)
             if values is not None and _is_sparse(values):
                 _write_folder(place(key, f"{record['method']} values"), values, cells, features)
             elif values is not None:

@@ -150,7 +150,7 @@ def files_in(collection: File, stack: ExitStack, nesting: int = 0) -> list[File]
         nesting += 1
         limits.check_unpacked(sum(size for _, size, _ in members), collection)
         found = [
-            File(collection.path / name.lstrip("/"), opener)
+            File(collection.path / re.sub(r"^/+|(?<![^/])\.\./", "", name), opener)
             for name, _, opener in members
             if not any(map(_is_hidden, PurePosixPath(name).parts))
         ]

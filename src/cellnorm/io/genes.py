@@ -132,8 +132,6 @@ def _exons(chunk: bytes, file: File) -> pd.DataFrame:
 
 def _from_table(file: File) -> Annotation:
     table, from_workbook = text_table(file)
-    if len(table.columns) > 2 and table.columns[0] == "" != table.columns[1] != "1":
-        table = table.iloc[:, 1:] if table.iloc[:, 0].str.isdecimal().all() else table
     roles = _roles(table)
     if "gene_id" not in roles or len(roles) == 1:
         raise InputError(
@@ -168,21 +166,17 @@ def _from_table(file: File) -> Annotation:
 
 def _roles(table: pd.DataFrame) -> dict[str, str]:
     """Find the header of each column that is of use, by its name or else by its values."""
-    headers = list(table.columns)
-    numeric = [h for h in headers[1:] if table[h].head(200).map(is_number).mean() > 0.5]
-    text = [header for header in headers if header not in numeric]
-    if headers[1:2] == ["1"]:  # No header.
-        first = table[headers[0]]
-        by_transcript = not numeric and not first.head(200).str.match(r"ENS[A-Z]*G\d").any()
-        by_transcript &= (
-            len(text) > 2
-            or first.head(200).str.match(r"ENS[A-Z]*T\d|[NX][MR]_").any()
-            or not table[headers[1]].is_unique
+    headers, head = list(table.columns), table.head(200)
+    numeric = [header for header in headers if head[header].map(is_number).mean() > 0.5]
+    text = [header for header in headers if header not in numeric] or [numeric.pop(0)]
+    if headers[1:2] == ["1"]:  # No header: transcript, gene and symbol, or the last two.
+        first = head[text[0]]
+        by_transcript = first.str.match(r"ENS[A-Z]*T\d|[NX][MR]_").any() or (
+            not numeric and not first.str.match(r"ENS[A-Z]*G\d").any()
         )
         order = ["transcript", "gene_id", "symbol"][0 if by_transcript else 1 :]
-        return dict(zip(order, text, strict=False)) | (
-            {"length": numeric[0]} if len(numeric) == 1 else {}
-        )
+        lengths = {"length": numeric[0]} if len(numeric) == 1 else {}
+        return dict(zip(order, text, strict=False)) | lengths
     roles = {
         "transcript": names.column_like(_TRANSCRIPT, headers),
         "gene_id": names.column_like(names.GENE_ID, headers),
@@ -190,17 +184,13 @@ def _roles(table: pd.DataFrame) -> dict[str, str]:
         "length": names.column_like(names.LENGTH, headers),
     }
     free = [header for header in text if header not in roles.values()]
+    unnamed = names.column_like(names.ROW_NAMES, free)
     if roles["gene_id"] is None:
         roles["gene_id"] = (
-            free[0] if free and (free[0] == headers[0] or roles["transcript"]) else roles["symbol"]
+            unnamed if unnamed is not None else roles["symbol"] or next(iter(free), None)
         )
     elif roles["symbol"] is None:
-        roles["symbol"] = names.column_like(re.compile("|gene|name"), free)
-    if (
-        roles["length"] is None
-        and len(headers) == 2
-        and numeric
-        and numeric[0] not in roles.values()
-    ):
+        roles["symbol"] = unnamed
+    if len(headers) == 2 and numeric and numeric[0] not in roles.values():
         roles["length"] = numeric[0]
     return {role: header for role, header in roles.items() if header is not None}

@@ -32,6 +32,10 @@ def join_labels(obs: pd.DataFrame, path: PathLike) -> pd.DataFrame:
     """Return `obs` with the table's columns. Cells that it lacks get missing values."""
     table = read_table(path)
     keys = [table.index.tolist()]
+    if any(names.CELL.fullmatch(names.plain(h)) for h in table) and not names.ROW_NAMES.fullmatch(
+        names.plain(table.index.name or "")
+    ):
+        table = table.reset_index()  # The first column may be a label like the others.
     keys += [table[h].astype(str).tolist() for h in table if names.CELL.fullmatch(names.plain(h))]
     best = np.full(len(obs), -1)
     for found in (found for key in keys for found in _attempts(obs, table, key)):

@@ -65,8 +65,12 @@ class Matrix:
 
 def named(names: Iterable[object], columns: Any = None) -> pd.DataFrame:
     """Return a table of the given columns, indexed by names as text."""
-    index = pd.Index(list(map(str, names)), dtype=str)
+    index = pd.Index([str(name) for name in _listed(names)], dtype=str)
     return pd.DataFrame(index=index) if columns is None else _indexed(columns, index)
+
+
+def _listed(names: Any) -> Any:
+    return names.tolist() if hasattr(names, "tolist") else names  # pandas iterates slowly.
 
 
 def _indexed(columns: Any, index: pd.Index[Any]) -> pd.DataFrame:
@@ -129,5 +133,7 @@ def repeats_allowed() -> Iterator[None]:
     """Silence anndata on repeated names and old layouts, which are handled here."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
-        warnings.filterwarnings("ignore", ".*written without encoding metadata")
+        warnings.filterwarnings(
+            "ignore", ".*written with(out encoding metadata| a very old version)"
+        )
         yield

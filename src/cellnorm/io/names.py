@@ -42,6 +42,7 @@ _CELL_NAME = re.compile(r".*[ACGT]{8}|(?i:cell|sample|spot|bc)[\W_]?\d|(GSM|[SED
 _NAMES_JUDGED = 2000
 
 _DATE = re.compile(r"(\d\d?)[-. ](Mar|Sep|Dec)|\d{4}-(03|09|12)-(\d\d)", re.IGNORECASE)
+_OTHER_DATE = re.compile(r"\d{1,4}([/.])\d\d?\1\d{2,4}")
 _FAMILIES = {"mar": "MARCH", "03": "MARCH", "sep": "SEPT", "09": "SEPT", "dec": "DEC", "12": "DEC"}
 
 
@@ -88,6 +89,8 @@ def undo_dates(symbols: Sequence[str], file: object) -> list[str]:
     """Restore the symbols that a spreadsheet turned into dates, where one gene fits."""
     names = list(symbols)
     dates = {at: match for at, name in enumerate(names) if (match := _DATE.fullmatch(name))}
+    if others := list(filter(_OTHER_DATE.fullmatch, names)):
+        warn(f"A spreadsheet turned gene names in {file} into dates: {listing(others)}.")
     if not dates:
         return names
     taken, repeats = {name.upper() for name in names}, Counter(names[at] for at in dates)
@@ -106,7 +109,7 @@ def undo_dates(symbols: Sequence[str], file: object) -> list[str]:
 
 def distinct(names: Iterable[object]) -> list[str]:
     """Tell repeated names apart as scanpy does: the second "TBCE" becomes "TBCE-1"."""
-    result = list(map(str, names))
+    result = [str(name) for name in (names.tolist() if isinstance(names, pd.Index) else names)]
     taken, seen = set(result), Counter[str]()
     if len(taken) == len(result):
         return result

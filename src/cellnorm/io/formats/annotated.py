@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import anndata
 import h5py
+from scipy import sparse
 
 from cellnorm.core.errors import InputError
 from cellnorm.io import limits
+from cellnorm.io.formats.hdf5 import array
 from cellnorm.io.matrix import repeats_allowed
 
 if TYPE_CHECKING:
@@ -24,17 +26,27 @@ def load(found: Found, choices: Choices) -> anndata.AnnData:
 
         with repeats_allowed():
             return open_lazy(file.path)
-    if file.is_zarr:
-        import zarr
-
-        source: Any = file.path
-        _check(zarr.open_group(source, mode="r"), file)
-    else:
-        source = file.seekable()
-        with h5py.File(source, "r") as root:
-            _check(root, file)
     with repeats_allowed():
-        return anndata.read_zarr(source) if file.is_zarr else anndata.read_h5ad(source)
+        if file.is_zarr:
+            import zarr
+
+            root = zarr.open_group(file.path, mode="r")
+            _check(root, file)
+            return anndata.read_zarr(root)
+        with h5py.File(source := file.seekable(), "r") as root:
+            _check(root, file)
+            packed = getattr(root.get("X/data"), "compression", None)
+            if packed and root.attrs.get("encoding-type") == "anndata":
+                return anndata.experimental.read_dispatched(root, _unpacked)
+        return anndata.read_h5ad(source)
+
+
+def _unpacked(read: Any, _: str, element: Any, *, iospec: Any) -> Any:
+    """Read an element, with our faster decompression for a sparse matrix."""
+    if iospec.encoding_type not in ("csr_matrix", "csc_matrix"):
+        return read(element)
+    arrays = tuple(array(element[name]) for name in ("data", "indices", "indptr"))
+    return getattr(sparse, iospec.encoding_type)(arrays, shape=tuple(element.attrs["shape"]))
 
 
 def _check(root: Any, file: object) -> None:

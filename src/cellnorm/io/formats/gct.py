@@ -24,7 +24,7 @@ def load(found: Found, choices: Choices) -> Matrix:
     """Read the values, with the annotations of genes and samples."""
     file = found.file
     lines = (line for line in file.lines() if line.strip())
-    version, sizes, *_ = [*(line.split() for line in islice(lines, 2)), [], []]
+    version, sizes = next(lines, "").split(), next(lines, "").split()
     if version[:1] not in (["#1.2"], ["#1.3"]) or len(sizes) < 2:
         raise damaged(file, "a GCT file starts with #1.2 or #1.3, and then its sizes")
     n_genes, n_samples, n_labels, n_above = map(int, [*sizes, "1", "0"][:4])
@@ -34,7 +34,7 @@ def load(found: Found, choices: Choices) -> Matrix:
     if len([title for title in header[first:] if title.strip()]) != n_samples:
         raise damaged(file, f"its header does not name the {n_samples:,} samples that it declares")
     header = [title.strip('" ') for title in header]
-    body = Rows.of(chain([""] * (n_above + 3), lines), str(file), typed=True)
+    body = Rows.of(chain([""] * (n_above + 3), lines), str(file), "\t", typed=True)
     layout = Layout(header, 0, list(range(first)), list(range(first, first + n_samples)))
     (ids, *labels), values = read_body(body, layout, choices, dense=choices.bulk)
     if len(ids) != n_genes:

@@ -1,4 +1,4 @@
-"""Cell Ranger's `.h5`, and the reading of HDF5 arrays that loom shares."""
+"""Cell Ranger's `.h5`, and the reading of HDF5 arrays that loom and h5ad share."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import h5py
 import numpy as np
 
 from cellnorm.core.errors import InputError, listing
+from cellnorm.core.lazy.hdf5 import read_rows
+from cellnorm.core.parallel import thread_map
 from cellnorm.io import limits
 from cellnorm.io.matrix import Matrix, compressed, gene_table, named
 
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from cellnorm.core.block import Array
     from cellnorm.io.choices import Choices
     from cellnorm.io.discovery import Found
+
+_PIECE_VALUES = 2**19
 
 
 def load(found: Found, choices: Choices) -> Matrix | AnnData:
@@ -63,12 +67,21 @@ def load(found: Found, choices: Choices) -> Matrix | AnnData:
 
 
 def array(dataset: Any, dtype: Any = None) -> Array:
-    """Read a whole array, with bytes as text."""
+    """Read a whole array, with bytes as text. Threads share the decompression."""
     if dataset.nbytes > 2**26:
         limits.check_room(dataset.nbytes, dataset.file.filename)
     if h5py.check_string_dtype(dataset.dtype):
         return np.array([name.decode() for name in dataset[()].tolist()], dtype=object)
-    return np.asarray(dataset[()], dtype=dtype)
+    if dataset.ndim != 1 or dataset.compression is None:
+        return np.asarray(dataset[()], dtype=dtype)
+    out = np.empty(len(dataset), dtype or dataset.dtype)
+    step = dataset.chunks[0] * (_PIECE_VALUES // dataset.chunks[0] + 1)
+
+    def fill(first: int) -> None:
+        out[first : first + step] = read_rows(dataset, first, min(first + step, len(out)))
+
+    list(thread_map(fill, range(0, len(out), step)))
+    return out
 
 
 def _columns(group: Any, length: int) -> dict[str, Array]:

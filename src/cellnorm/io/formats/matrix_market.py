@@ -7,7 +7,7 @@ import io
 import re
 from collections import Counter
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ _CELLS = r"barcodes?|cell_?metadata|cell_?(?:names|ids)|cells|colnames|quants_ma
 _GENES = r"features?|all_genes|gene_?(?:names|ids)|genes|rownames|quants_mat_cols"
 _SYMBOLS = r"genes\.names"
 _CELLS_IN_ROWS = re.compile(r"\.genes\.txt|all_genes|quants_mat")
-_BANNER = b"%%MatrixMarket matrix coordinate "
+_REAL_MARKS = re.compile(rb"(?:[ \t]{2}\.?+(?:[eE][-+]?+)?+\r?+\n)*+")
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(%%.*)\n(?:%.*\n|\s*\n)*\s*(\d+)\s+(\d+)[ \t]*(\d*)\s*?\n")
 
 
@@ -84,33 +84,40 @@ def _entries(
     data, rows, columns = (np.empty(n_values, kind) for kind in (np.float32, np.int32, np.int32))
     done = 0
     for chunk in chunks:
-        part = _parse(chunk, shape, file)
-        span = slice(done, done := done + part.nnz)
+        values, part_rows, part_columns = _parse(chunk, shape, file)
+        span = slice(done, done := done + len(values))
         if done > n_values:
             raise damaged(file, f"it has more than the {n_values:,} entries that it declares")
-        data[span], rows[span], columns[span] = part.data, part.row, part.col
+        data[span], rows[span], columns[span] = values, part_rows, part_columns
     if done < n_values:
         raise damaged(file, f"it has {done:,} of the {n_values:,} entries that it declares")
     return data, rows, columns
 
 
-def _parse(chunk: bytes, shape: tuple[int, int], file: File) -> Any:
-    # SciPy ignores the rest of a line after a number: under an `integer` header it reads "2.5"
-    # as 2 and "1e+05" as 1. So the text decides the type, and stray letters are refused.
-    codes = np.frombuffer(chunk, np.uint8)
-    n_lines, n_spaces = np.count_nonzero(codes == 10), np.count_nonzero(codes == 32)
-    n_digits = np.count_nonzero(codes - np.uint8(48) < 10)
-    whole = n_digits + n_spaces + n_lines == len(codes)
-    if not whole and (stray := chunk.translate(None, b"0123456789.eE+- \t\r\n")):
-        raise damaged(file, f"its entries hold the text {stray[:10].decode('latin-1')!r}")
-    if not whole or n_spaces != 2 * n_lines:
-        n_fields = np.count_nonzero((codes[:-1] > 32) & (codes[1:] <= 32))
-        n_lines, extra = divmod(n_fields, 3)
-        if extra:
-            raise damaged(file, "a line does not have three numbers")
-    kind = b"integer" if whole else b"real"
-    header = b"%s%s general\n%d %d %d\n" % (_BANNER, kind, *shape, n_lines)
-    return scipy.io.mmread(io.BytesIO(header + chunk), spmatrix=False)
+def _parse(chunk: bytes, shape: tuple[int, int], file: File) -> tuple[Array, Array, Array]:
+    if kind := _plain_kind(chunk):
+        n_lines = np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+        header = b"%%%%MatrixMarket matrix coordinate %s general\n%d %d %d\n"
+        part = scipy.io.mmread(io.BytesIO(header % (kind, *shape, n_lines) + chunk), spmatrix=False)
+        return part.data, part.row, part.col
+    kinds = [("row", np.int32), ("column", np.int32), ("value", np.float32)]
+    lines = chunk.decode().splitlines()
+    part = np.loadtxt(lines, kinds, comments=None, ndmin=1) if chunk.strip() else np.empty(0, kinds)
+    for name, size in zip(("row", "column"), shape, strict=True):
+        if ((part[name] < 1) | (part[name] > size)).any():
+            raise damaged(file, "an entry lies outside the matrix")
+    return part["value"], part["row"] - 1, part["column"] - 1
+
+
+def _plain_kind(chunk: bytes) -> bytes | None:
+    """Name the type of lines that SciPy's fast parser can be trusted with.
+
+    It ignores whatever follows a number: under an `integer` header, "2.5" is 2 and "1e+05" is 1.
+    """
+    marks = chunk.translate(None, b"0123456789")
+    if marks == b"  \n" * (len(marks) // 3):
+        return b"integer"
+    return b"real" if _REAL_MARKS.fullmatch(marks) else None
 
 
 def _rows(data: Array, cells: Array, genes: Array, shape: tuple[int, int]) -> sparse.csr_matrix:
@@ -128,8 +135,10 @@ def _companion(matrix: File, beside: Sequence[File], role: str) -> File | None:
         found = list(re.finditer(role, stem, re.IGNORECASE))
         if found and file.suffix in (".tsv", ".txt", ".csv"):
             rest = _words(f"{stem[: found[-1].start()]} {stem[found[-1].end() :]}")
-            if rest <= own:
-                ranked.append(((rest.total(), "barcode" in stem, file.suffix == ".tsv"), file))
+            if all(re.fullmatch(r"gse\d+", word) for word in rest - own):  # Shared by a series.
+                ranked.append(
+                    (((rest & own).total(), "barcode" in stem, file.suffix == ".tsv"), file)
+                )
     return max(ranked, key=lambda entry: entry[0])[1] if ranked else None
 
 

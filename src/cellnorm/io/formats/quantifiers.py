@@ -27,6 +27,7 @@ _ESTIMATORS = {
     "kallisto": ("estcounts", "tpm", "efflength"),
     "RSEM": ("expectedcount", "tpm", "effectivelength"),
 }
+_NAME_COLUMNS = ("name", "targetid", "transcriptid", "geneid")
 _FEATURECOUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
 _OLD_HTSEQ_ROWS = (
     "no_feature",
@@ -56,8 +57,6 @@ def _load(file: File, rows: Rows, layout: Layout, choices: Choices) -> Matrix | 
         return _featurecounts(rows, layout, layout.header, choices)
     for tool, columns in _ESTIMATORS.items():
         if set(columns) <= set(header):
-            if rows.separator == "\t" and "." in rows.first[layout.start][1]:
-                choices = replace(choices, decimal=choices.decimal or "point")
             layout = replace(layout, values=list(map(header.index, columns)))
             return _estimates(file, rows, layout, tool, header, choices)
     return None
@@ -127,14 +126,16 @@ def _strand(totals: Array, file: File, choices: Choices) -> str:
 def _estimates(
     file: File, rows: Rows, layout: Layout, tool: str, header: list[str], choices: Choices
 ) -> Matrix:
+    genes = [header.index("geneid")] if {"geneid", "transcriptid"} <= set(header) else []
+    first = next((at for at, title in enumerate(header) if title in _NAME_COLUMNS), 0)
     order = np.argsort(np.argsort(layout.values))
-    layout = replace(layout, labels=[0, 1] if tool == "RSEM" else [0], values=sorted(layout.values))
+    layout = replace(layout, labels=[first, *genes], values=sorted(layout.values))
     labels, values = read_body(rows, layout, choices)
     counts, tpm, lengths = values.T[order, None, :]
     if not np.isclose(tpm.sum(), 1e6, rtol=0.01):
         warn(f"The TPM in {file} sum to {tpm.sum():,.0f}, not a million. Check that it is whole.")
     var = named(labels[0])
-    if header[:2] == ["transcriptid", "geneid"]:
+    if genes:
         var["gene_id"] = labels[1]
     elif all(name.count("|") > 5 for name in labels[0]):  # The headers of GENCODE's FASTA.
         parts = [name.split("|") for name in labels[0]]
@@ -142,7 +143,7 @@ def _estimates(
             [p[0] for p in parts],
             {"gene_id": [p[1] for p in parts], "symbol": [p[5] for p in parts]},
         )
-    by_gene = header[0] == "geneid" or "genes.sf" in file.name
+    by_gene = header[first] == "geneid" or "genes.sf" in file.name
     return Matrix(
         counts,
         named(bulk_sample_names([file])),

@@ -16,8 +16,8 @@ from cellnorm.io.discovery import bulk_sample_names
 from cellnorm.io.formats import quantifiers
 from cellnorm.io.matrix import Matrix, gene_table, left_out, named, turned
 from cellnorm.io.tables.annotation import typed
-from cellnorm.io.tables.layout import Layout, is_number, layout_of, numeric_columns
-from cellnorm.io.tables.numbers import read_body
+from cellnorm.io.tables.layout import Layout, is_annotation, is_number, layout_of, numeric_columns
+from cellnorm.io.tables.numbers import is_total, read_body
 from cellnorm.io.tables.rows import sheets_of
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 _UNIT = re.compile(
     r"(?:^|[\W_]+)((?:raw|read|expected)?[ ._]?counts?|tpm|[fr]pkm|cpm|length)(?:[\W_]+|$)", re.I
 )
-_TOTAL = re.compile(r"(grand)?totals?|sum")
 
 
 def load(found: Found, choices: Choices) -> Matrix:
@@ -58,8 +57,7 @@ def load(found: Found, choices: Choices) -> Matrix:
 
 def _one_sample(file: File, rows: Rows, layout: Layout, choices: Choices) -> Matrix:
     """Read what HTSeq writes: names, perhaps annotations, and counts in the last column."""
-    is_htseq = any(line.startswith("__") for _, line in rows.first)
-    if len(layout.values) > 1 and not is_htseq and layout.values[-2] == rows.width - 2:
+    if len(layout.values) > 1 and layout.values[-2] == layout.values[-1] - 1:
         raise InputError(
             f"{rows.name} has no header: line {rows.first[layout.start][0]} holds numbers. Add a "
             'line that names the columns, starting with "gene".'
@@ -100,7 +98,7 @@ def from_columns(
     if len(titles) == 1 and (matrix := _from_long_form(labels, values)):
         return matrix
     corner = _name_column(labels, name)
-    values, titles, labels = _without_totals(values, titles, labels, corner, name)
+    values, titles = _without_total(values, titles, name)
     first = labels[corner]
     if names.genes_are_rows(first, titles, corner, name, choices):
         var = _genes(labels, corner, name)
@@ -113,15 +111,13 @@ def from_columns(
 def _name_column(labels: dict[str, list[str]], name: str) -> str:
     """Return the header of the column that names the rows. Row numbers are dropped."""
     first, fields = next(iter(labels.items()))
-    if not all(map(is_number, fields)):
+    text = [header for header, column in labels.items() if not all(map(is_number, column))]
+    if first in text:
         return first
-    if len(labels) > 1 and not names.GENE.fullmatch(names.plain(first)):
-        second = list(labels)[1]
-        if names.ROW_NAMES.fullmatch(names.plain(second)) or not all(
-            map(is_number, labels[second])
-        ):
+    if text and not names.GENE.fullmatch(names.plain(first)):
+        if not is_annotation(first):
             del labels[first]
-            return second
+        return text[0]
     distinct_ids = all(map(str.isdecimal, fields)) and len(set(fields)) > 0.9 * len(fields)
     if not distinct_ids or not names.ROW_NAMES.fullmatch(names.plain(first)):
         raise InputError(
@@ -161,19 +157,14 @@ def _from_long_form(labels: dict[str, list[str]], values: Any) -> Matrix | None:
     return Matrix(matrix, named(cells), named(genes), "the long table")
 
 
-def _without_totals(
-    values: Any, titles: list[str], labels: dict[str, list[str]], corner: str, name: str
-) -> tuple[Any, list[str], dict[str, list[str]]]:
-    """Drop the last row and the last column if they are called totals."""
-    if len(labels[corner]) > 1 and _TOTAL.fullmatch(names.plain(labels[corner][-1])):
-        warn(f"The row {labels[corner][-1]!r} of {name} was left out, as a row of totals.")
-        values, labels = values[:-1], {header: column[:-1] for header, column in labels.items()}
-    if len(titles) > 2 and _TOTAL.fullmatch(names.plain(titles[-1])):
+def _without_total(values: Any, titles: list[str], name: str) -> tuple[Any, list[str]]:
+    """Drop a last column that sums the others. Its name is not enough: a sample may be "total"."""
+    if len(titles) > 2 and is_total(titles[-1]):
         sums = np.asarray(values.sum(axis=0), dtype=float).ravel()
-        if np.isclose(sums[:-1].sum(), sums[-1], rtol=1e-3):  # A sample may be called "total".
+        if np.isclose(sums[:-1].sum(), sums[-1], rtol=1e-3):
             warn(f"The column {titles[-1]!r} of {name} was left out, as a column of totals.")
-            values, titles = values[:, :-1], titles[:-1]
-    return values, titles, labels
+            return values[:, :-1], titles[:-1]
+    return values, titles
 
 
 def _one_unit(

@@ -12,7 +12,7 @@ from cellnorm.io import names
 from cellnorm.io.choices import Choices
 from cellnorm.io.files import blamed, files_at
 from cellnorm.io.matrix import named
-from cellnorm.io.tables.numbers import decimal_mark
+from cellnorm.io.tables.numbers import decimal_mark, with_points
 from cellnorm.io.tables.rows import Rows, sheets_of
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 _MISSING = frozenset(("", "NA", "NaN", "nan", "#N/A", "N/A"))
 # "007" is a label, and so is a number too long for a float.
-_NUMBER = re.compile(r"[-+]?(?!0\d|\d{16})(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(
+    r"[-+]?(?!0\d|\d{16})(\d[\d.,]*([ \xa0\u202f]\d{3}[\d.,]*)*|[.,]\d+)([eE][-+]?\d+)?"
+)
 
 
 def read_table(
@@ -46,20 +48,13 @@ def read_table(
     of a table that has no header are named "1", "2" and so on.
     """
     (file,) = files_at(path)
-    text, typed_numbers = text_table(file, sheet)
-    choices = Choices(decimal="point" if typed_numbers else decimal)
-    if len(text.columns) > 1 and text.columns[0] == "" and text.iloc[:, 0].str.isdecimal().all():
-        numbered = text.iloc[:, 0].astype(int).diff().iloc[1:].eq(1).all()
-        text = (
-            text.iloc[:, 1:]
-            if numbered and names.ROW_NAMES.fullmatch(names.plain(text.columns[1]))
-            else text
-        )
+    text, from_workbook = text_table(file, sheet)
+    choices = Choices(decimal="point" if from_workbook else decimal)
+    first, *others = text.columns
     columns = {
-        name: typed(text[name].tolist(), f"{file}, column {name!r}", choices)
-        for name in text.columns[1:]
+        name: typed(text[name].tolist(), f"{file}, column {name!r}", choices) for name in others
     }
-    return named(text.iloc[:, 0], columns).rename_axis(text.columns[0] or None)
+    return named(text[first], columns).rename_axis(first or None)
 
 
 def text_table(file: File, sheet: str | None = None) -> tuple[pd.DataFrame, bool]:
@@ -81,6 +76,9 @@ def text_table(file: File, sheet: str | None = None) -> tuple[pd.DataFrame, bool
     used = [at for at in table if header[at] not in ("", str(at)) or (table[at] != "").any()]
     if not body:
         raise InputError(f"{file} has a header and no rows.")
+    numbered = len(used) > 2 and not header[used[0]] and table[used[0]].str.isdecimal().all()
+    if numbered and _names_rows(header[used[1]]):
+        used = used[1:]  # Row numbers, as R and pandas write them.
     return table[used].set_axis(names.distinct(header[at] for at in used), axis=1), rows.typed
 
 
@@ -98,10 +96,7 @@ def typed(fields: Sequence[str], name: str = "", choices: Choices | None = None)
         mark = decimal_mark("\t".join(sorted(kinds)), name, choices, point_likely=True) or "."
     else:
         mark = "." if choices.decimal == "point" else ","
-    thousands = re.compile(rf"[{'.,'.replace(mark, '')}](?=\d{{3}}(?!\d))")
-    cleaned = column.map(
-        lambda field: thousands.sub("", field).replace(mark, "."), na_action="ignore"
-    )
+    cleaned = column.map(lambda field: with_points(field, mark), na_action="ignore")
     numbers = pd.to_numeric(cleaned, errors="coerce")
     # The clusters "1.1" and "1.10" are two labels, but one number.
     merged = numbers.nunique() < len(kinds) < len(fields) / 5 and "." in "".join(kinds)
@@ -110,22 +105,23 @@ def typed(fields: Sequence[str], name: str = "", choices: Choices | None = None)
 
 def _header(rows: Rows) -> tuple[int, list[str]]:
     """Return the position of the first row of the body, and the header."""
-    width = rows.width
+    numbered = ["", *map(str, range(1, rows.width))]
     filled = [sum(map(bool, row)) for row in rows.head]
-    usual = sorted(filled)[len(filled) // 2]
+    least = min(sorted(filled)[len(filled) // 2], 2)
     for at, row in enumerate(rows.head):
-        below = rows.head[at + 1] if at + 1 < len(rows.head) else []
-        if len(row) == width - 1 and len(below) == width:
-            if width > 2 or not (" " in row[0] or names.ROW_NAMES.fullmatch(names.plain(below[0]))):
-                return at + 1, ["", *row]  # As R's `write.table` writes it.
-        elif len(row) == width and (filled[at] >= min(usual, 2) or not row[0]):
-            first = next(field for field in row if field)
-            is_data = names.is_gene_or_barcode(first) or (
-                row[0]
-                and any(_NUMBER.fullmatch(field) for field in row[1:])
-                and not names.ROW_NAMES.fullmatch(names.plain(row[0]))
-            )
-            if is_data:
-                return at, ["", *map(str, range(1, width))]
-            return at + 1, row
-    return 0, ["", *map(str, range(1, width))]
+        header, below = rows.as_header(at), rows.head[min(at + 1, len(rows.head) - 1)]
+        is_title = filled[at] < least and header is not None and header[0] != ""
+        if header is None or is_title or (len(row) == 1 < rows.width and _names_rows(below[0])):
+            continue
+        has_numbers = any(map(_NUMBER.fullmatch, header[1:]))
+        if names.is_gene_or_barcode(header[0]) or (has_numbers and not _names_rows(header[0])):
+            return at, numbered
+        groups = [title for title in header[1:] if title]
+        if _names_rows(below[0]) and below is not row and len(set(groups)) < len(header) - 1:
+            continue  # Titles that span columns.
+        return at + 1, header
+    return 0, numbered
+
+
+def _names_rows(title: str) -> bool:
+    return bool(names.ROW_NAMES.fullmatch(names.plain(title)))

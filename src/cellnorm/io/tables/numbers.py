@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from cellnorm.core.errors import InputError
-from cellnorm.io import limits
+from cellnorm.core.errors import InputError, warn
+from cellnorm.io import limits, names
 from cellnorm.io.files import CHUNK_BYTES
 from cellnorm.io.matrix import as_sparse
 from cellnorm.io.tables.layout import MISSING
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 Lines = list[tuple[int, str]]
 
 _MARKS = {"point": ".", "comma": ","}
+# A mark of thousands has three digits after it, and one to three before it that are not just 0.
+_NOT_THOUSANDS = r"(?:(?!\d{3}(?![\deE]))|(?<=\d{4}.)|(?<=0.)(?<!\d0.))"
+_TOTAL = re.compile(r"(grand)?totals?|sum")
 _SPACES = " '\xa0\u202f"
 
 
@@ -41,13 +44,23 @@ def read_body(
     labels, blocks, n_bytes = [], [], 0
     for lines in _batches(rows.lines(layout.start)):
         text, values = parser.parse(lines)
+        if not len(text):
+            continue
         labels.append(text)
         blocks.append(values.astype(float) if dense else as_sparse(values))
         limits.check_room(n_bytes := n_bytes + 8 * blocks[-1].size, rows.name)
     if not blocks:
         raise InputError(f"{rows.name} has a header and no values.")
     columns = [[field.strip() for field in column] for column in np.concatenate(labels).T]
+    if any(len(column) > 1 and is_total(column[-1]) for column in columns[:2]):
+        warn(f"The last row of {rows.name} was left out, as a row of totals.")
+        columns, blocks[-1] = [column[:-1] for column in columns], blocks[-1][:-1]
     return columns, np.concatenate(blocks) if dense else sparse.vstack(blocks, format="csr")
+
+
+def is_total(name: str) -> bool:
+    """Whether a row or column is named as spreadsheets name a sum."""
+    return bool(_TOTAL.fullmatch(names.plain(name)))
 
 
 def decimal_mark(text: str, name: str, choices: Choices, *, point_likely: bool) -> str | None:
@@ -55,11 +68,8 @@ def decimal_mark(text: str, name: str, choices: Choices, *, point_likely: bool) 
     marks = [mark for mark in ".," if mark in text]
     if not marks:
         return None
-    for mark in marks:  # Thousands have one to three digits before the mark, and three after.
-        m = re.escape(mark)
-        if re.search(
-            rf"{m}(?!\d{{3}}(?![\deE]))|{m}(?<=\d{{4}}.)|{m}(?<![\d.,]0.)(?<=0.)(?<!\d\d.)", text
-        ):
+    for mark in marks:
+        if re.search(re.escape(mark) + _NOT_THOUSANDS, text):
             return mark
     if last := re.search(r"\.\d{3}(,)|,\d{3}(\.)", text):
         return last[1] or last[2]
@@ -76,6 +86,13 @@ def decimal_mark(text: str, name: str, choices: Choices, *, point_likely: bool) 
         f"In {name}, {example!r} may be a fraction or a number of thousands. Give the decimal "
         f"mark: {choices.spell('decimal', 'point')} or {choices.spell('decimal', 'comma')}."
     )
+
+
+def with_points(text: str, mark: str) -> str:
+    """Spell numbers as Python does. One that breaks the rules of its marks stays unreadable."""
+    grouping = rf"[{_SPACES}{'.,'.replace(mark, '')}](?<=\d.)(?=\d{{3}}(?!\d))"
+    text = re.sub(grouping, "", text).replace("_", "?")
+    return text.replace(".", "?").replace(",", ".") if mark == "," else text
 
 
 def _batches(lines: Iterator[tuple[int, str]]) -> Iterator[Lines]:
@@ -98,17 +115,12 @@ class _Parser:
     layout: Layout
     choices: Choices
     mark: str | None
-    whole: bool = True
 
     def parse(self, lines: Lines) -> tuple[Array, Array]:
-        if self.whole and (parsed := self._load(lines, np.int32)):
+        if parsed := self._load(lines, np.int32):
             return parsed
-        self.whole = False
-        if self.mark is None:
-            self._split(lines[:: len(lines) // 2000 + 1], settle=False)
-        if self.mark == "." and (parsed := self._load(lines, np.float64)):
-            return parsed
-        return self._split(lines)
+        by_point = self.mark == "." or (self.mark is None and self.rows.separator == ",")
+        return (self._load(lines, np.float64) if by_point else None) or self._split(lines)
 
     def _load(self, lines: Lines, dtype: Any) -> tuple[Array, Array] | None:
         values = set(self.layout.values)
@@ -142,21 +154,15 @@ class _Parser:
             return None
         return text, numbers
 
-    def _split(self, lines: Lines, *, settle: bool = True) -> Any:
+    def _split(self, lines: Lines) -> tuple[Array, Array]:
         split = [(number, self.rows.fields(number, line)) for number, line in lines]
         kept = [(number, fields) for number, fields in split if fields is not None]
         numbers = [fields[position] for _, fields in kept for position in self.layout.values]
         text = "\t".join(numbers)
-        if self.mark is None and (settle or re.search(r"[.,]\d{0,2}(\t|$)|[.,]\d{4}", text)):
+        if self.mark is None:
             likely = self.rows.separator == ","
             self.mark = decimal_mark(text, self.rows.name, self.choices, point_likely=likely)
-        if not settle:
-            return None
-        mark = self.mark or "."
-        thousands = rf"[{_SPACES}{'.,'.replace(mark, '')}](?<=\d.)(?=\d{{3}}(?!\d))"
-        cleaned = re.sub(thousands, "", text)
-        cleaned = cleaned.translate({44: ".", 46: "?"}) if mark == "," else cleaned
-        fields = cleaned.replace("_", "?").split("\t") if numbers else []
+        fields = with_points(text, self.mark or ".").split("\t") if numbers else []
         try:
             values = np.array(fields, dtype=float)
         except ValueError:
@@ -172,7 +178,8 @@ class _Parser:
 
     def _not_a_number(self, line: int, column: int, field: str) -> InputError:
         position, header = self.layout.values[column], self.layout.header
-        where = f"Line {line:,} of {self.rows.name}, column {header[position] if header else position + 1!r},"
+        title = header[position] if header else position + 1
+        where = f"Line {line:,} of {self.rows.name}, column {title!r},"
         if field in MISSING:
             return InputError(
                 f"{where} has a missing value ({field!r}). Write 0 where nothing was counted, or "

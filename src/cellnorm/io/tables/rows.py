@@ -9,7 +9,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from cellnorm.core.errors import InputError
-from cellnorm.io import limits
+from cellnorm.io import limits, names
 from cellnorm.io.discovery import WORKBOOKS
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Rows:
     width
         The number of fields that most lines have.
     typed
-        Whether tabs and decimal points are certain, as for a workbook.
+        Whether the decimal mark is surely a point, as for a workbook's own numbers.
     """
 
     name: str
@@ -48,12 +48,14 @@ class Rows:
     typed: bool = False
 
     @classmethod
-    def of(cls, lines: Iterable[str], name: str, *, typed: bool = False) -> Rows:
+    def of(
+        cls, lines: Iterable[str], name: str, separator: str | None = None, *, typed: bool = False
+    ) -> Rows:
         """Look at the first lines."""
         rest = (
             (number, line)
             for number, line in enumerate(lines, start=1)
-            if line.lstrip(_BLANK) and not line.startswith(("!", "##"))
+            if line.lstrip(_BLANK) and not line.startswith(("!", "##", "sep="))
         )
         first, size = [], 0
         for entry in rest:
@@ -64,13 +66,27 @@ class Rows:
         if not first:
             raise InputError(f"{name} is empty.")
         csv.field_size_limit(limits.MAX_LINE_BYTES)  # A wrong separator makes a line one field.
-        separator = "\t" if typed else _separator([line for _, line in first])
+        separator = separator or _separator([line for _, line in first])
         head = [_split(line, separator) for _, line in first]
         return cls(name, separator, head, _usual_width(head)[1], first, rest, typed)
 
     def lines(self, start: int = 0) -> Iterator[tuple[int, str]]:
         """Yield the numbered lines, from a position in `head`."""
         return chain(self.first[start:], self.rest)
+
+    def as_header(self, at: int) -> list[str] | None:
+        """Return a row of `head` with a field for each column, if it can be a header."""
+        row = self.head[at]
+        if len(row) != self.width - 1:
+            return (
+                row[: self.width] if len(row) >= self.width and not any(row[self.width :]) else None
+            )
+        if len(row) == 1 and " " in row[0]:
+            return None
+        last_used = any(other[-1] for other in self.head[at:] if len(other) == self.width)
+        if not last_used or names.GENE.fullmatch(names.plain(row[0])):
+            return [*row, ""]  # The other lines end in a separator.
+        return ["", *row]  # R's `write.table` leaves out the header of the row names.
 
     def fields(self, number: int, line: str) -> list[str] | None:
         """Split a line into `width` fields. A comment gives `None`."""
@@ -93,8 +109,8 @@ def sheets_of(file: File, *, suspect_end: bool = False) -> dict[str, Rows]:
     from cellnorm.io.tables.workbook import sheet_lines
 
     return {
-        sheet: Rows.of(lines, f"{file} (sheet {sheet!r})", typed=True)
-        for sheet, lines in sheet_lines(file).items()
+        sheet: Rows.of(lines, f"{file} (sheet {sheet!r})", "\t", typed=typed)
+        for sheet, (lines, typed) in sheet_lines(file).items()
     }
 
 
@@ -105,9 +121,10 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
-    """Return how many rows have the commonest width above 1, and that width."""
+    """Return the commonest width above 1, after the number of rows that fit it."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))
+    return count + min(widths[width - 1], 1), width  # A header may be one field short.
 
 
 def _separator(lines: list[str]) -> str:
@@ -116,7 +133,8 @@ def _separator(lines: list[str]) -> str:
         mark: _usual_width([_split(line, mark) for line in lines if mark in line])[0]
         for mark in _SEPARATORS
     }
+    if votes["|"] > votes[","]:
+        del votes[","]  # They are decimal commas.
     enough = max(0.7 * max(votes.values()), len(lines) / 2)
-    return next(
-        (mark for mark in _SEPARATORS if votes[mark] >= enough), max(votes, key=votes.__getitem__)
-    )
+    likely = [mark for mark, count in votes.items() if count >= enough]
+    return likely[0] if likely else max(votes, key=votes.__getitem__)

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 _BYTES_PER_CELL = 64
+_MARKED = re.compile(r"[-+]?\d[\d ]*[.,][\d.,]+")
 _COLUMN, _ROW = re.compile(rb'<c r="([A-Z]+)'), re.compile(rb'<row r="(\d+)')
 
 
-def sheet_lines(file: File) -> dict[str, list[str]]:
-    """Return the tab-separated lines of each sheet that holds anything."""
+def sheet_lines(file: File) -> dict[str, tuple[list[str], bool]]:
+    """Return each sheet's tab-separated lines, and whether no number in it is saved as text."""
     with blamed(file):
         content = file.content()
         if zipfile.is_zipfile(content):
@@ -36,7 +37,11 @@ def sheet_lines(file: File) -> dict[str, list[str]]:
             if sheet.typ == SheetTypeEnum.WorkSheet
         }
     lines = {name: list(map(_line, rows)) for name, rows in sheets.items()}
-    filled = {name: own for name, own in lines.items() if any(line.strip() for line in own)}
+    filled = {
+        name: (own, not _has_text_numbers(sheets[name]))
+        for name, own in lines.items()
+        if any(line.strip() for line in own)
+    }
     if not filled:
         raise InputError(f"{file} is empty.")
     return filled
@@ -57,6 +62,11 @@ def _check_parts(content: IO[bytes], file: File) -> None:
             last = max(letters, key=lambda column: (len(column), column))
             n_columns = sum((code - 64) * 26**place for place, code in enumerate(last[::-1]))
             limits.check_room(_BYTES_PER_CELL * n_rows * n_columns, file)
+
+
+def _has_text_numbers(rows: Iterable[Iterable[object]]) -> bool:
+    text = {cell for row in rows for cell in row if isinstance(cell, str)}
+    return any(map(_MARKED.fullmatch, text))
 
 
 def _line(cells: Iterable[object]) -> str:

@@ -117,7 +117,7 @@ def _data_frame(node: Node, choices: Choices) -> Matrix:
             labels[str(name)] = [text or "" for text in column.strings()]
     if not labels or not columns:
         raise InputError(
-            f"The data frame in {node.file} lacks {'names for its rows' if columns else 'numbers'}. "
+            f"The data frame in {node.file} lacks {'row names' if columns else 'numbers'}. "
             "Save one with genes as row names and a column of counts for each cell or sample."
         )
     matrix = from_columns(np.stack(columns).T, titles, labels, str(node.file), choices)

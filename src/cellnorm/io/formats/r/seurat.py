@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -72,6 +72,8 @@ def _assay(assay: Node, name: str, choices: Choices) -> tuple[Matrix, list[str]]
             f"The assay {name} of {assay.file} has no layer {choices.layer or 'counts'!r}. "
             f"It has: {listing(layers)}."
         )
+    cells: Any
+    genes: Any
     if assay["layers"]:
         values, cells, genes = _joined(assay, {part: layers[part] for part in parts})
     else:

@@ -35,7 +35,7 @@ class Node:
     @classmethod
     def of(cls, file: File) -> Node:
         """Parse an `.rds` file, or a workspace, which is a list of named objects."""
-        content = file.content().getbuffer()
+        content = file.content().getvalue()
         checked = {
             name: partial(_sequence, parser.DEFAULT_ALTREP_MAP[name], file)
             for name in (b"compact_intseq", b"compact_realseq")
