@@ -3,7 +3,9 @@
 import argparse
 import pkgutil
 import re
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import suites
@@ -18,11 +20,17 @@ def main():
     parser.add_argument("--write", action="store_true", help=f"replace the tables in {PAGE.name}")
     arguments = parser.parse_args()
     for name in arguments.suites or names:
-        table = render(import_module(f"benchmarks.suites.{name}").rows())
+        # Each in a new process, so that none inherits another's memory.
+        with ProcessPoolExecutor(1, mp_context=get_context("fork")) as pool:
+            table = pool.submit(run, name).result()
         if arguments.write:
             start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
             before, _, after = re.split(f"{start}|{end}", PAGE.read_text())
             PAGE.write_text(f"{before}{start}\n{table}\n{end}{after}")
+
+
+def run(name):
+    return render(import_module(f"benchmarks.suites.{name}").rows())
 
 
 def render(rows):
@@ -43,4 +51,5 @@ def _line(cells):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-main()
+if __name__ == "__main__":
+    main()

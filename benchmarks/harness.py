@@ -61,6 +61,7 @@ def process(command, *, threads=1, repeats=3):
     """Time a whole command, start-up included. Memory is the peak of the process."""
     runs = []
     for _ in range(repeats + 1):
+        Path("/proc/self/clear_refs").write_text("5")  # A child's peak starts from its parent's.
         started = time.perf_counter()
         child = subprocess.Popen(
             list(map(str, command)), env=_environment(threads), cwd=ROOT, stdout=subprocess.DEVNULL

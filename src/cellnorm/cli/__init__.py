@@ -23,6 +23,14 @@ app = App(
 )
 app.command("cellnorm.cli.demo:demo", name="demo", help="Try every method on simulated cells.")
 app.command("cellnorm.cli.normalize:app", name="normalize", help="Normalize a file of counts.")
+app.command(
+    "cellnorm.cli.compare:compare", name="compare", help="Find the method that suits a file."
+)
+app.command(
+    "cellnorm.cli.deconvolve:deconvolve", name="deconvolve", help="Estimate cell fractions in bulk."
+)
+app.command("cellnorm.cli.basics:app", name="basics", help="Test for variable and changed genes.")
+app.command("cellnorm.cli.export:export", name="export", help="Write a result as files for R.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

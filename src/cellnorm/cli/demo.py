@@ -8,54 +8,75 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from cellnorm.cli.inputs import Switch, size_of
-from cellnorm.core.errors import CellnormWarning, InputError
-from cellnorm.methods.table import method_names, options_class
+from cellnorm.cli.inputs import size_of
+from cellnorm.cli.resources import Resources
+from cellnorm.core.errors import CellnormWarning
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
+    from cellnorm.comparison.result import Comparison
+
+_N_CELLS, _N_GENES = 1500, 2000
+
 
 def demo(
-    *, output: Annotated[Path | None, Parameter(alias="-o")] = None, force: Switch = False
+    *,
+    output: Annotated[Path, Parameter(alias="-o")] = Path("cellnorm-demo"),
+    resources: Resources = Resources(),
 ) -> None:
-    """Simulate cells with known size factors, and show how well each method recovers them.
+    """Run every method, the deconvolution and the comparison on simulated cells with known truth.
 
     Parameters
     ----------
     output
-        A folder for the simulated data with every result.
-    force
-        Replace the files of an earlier demo.
+        A folder for the simulated files and the report. Those of an earlier demo are replaced.
     """
     import cellnorm as cn
-    from cellnorm.core.storage import check_output
 
-    if output is not None:
-        output.mkdir(parents=True, exist_ok=True)
-        check_output(output / "demo.h5ad", force=force)
-    adata = cn.datasets.simulate()
-    print(f"Simulated {size_of(adata)}: 5 cell types of unequal size, in 3 samples.\n")
-    print(f"{'Method':<20}{'Error':>8}{'Correlation':>13}")
-    for method in method_names():
-        print(f"{options_class(method).title:<20}{_recovery(adata, method)}", flush=True)
-    print("\nError is the standard deviation of log(size factor / truth); lower is better.")
-    if output is not None:
-        cn.write(adata, output / "demo.h5ad")
-        print(f"Wrote {output / 'demo.h5ad'}")
+    resources.apply()
+    output.mkdir(parents=True, exist_ok=True)
+    both = cn.datasets.simulate(2 * _N_CELLS, _N_GENES)
+    cells, others = both[:_N_CELLS].copy(), both[_N_CELLS:].copy()
+    print(f"Simulated {size_of(cells)}: 5 cell types of unequal size, in 3 samples.")
+    print("Running every method. The first run also compiles them.", flush=True)
+    cn.write(cells, output / "demo_cells.h5ad")
+    with warnings.catch_warnings(action="ignore", category=CellnormWarning):
+        comparison = cn.tl.compare(cells, label_key="cell_type", sample_key="sample")
+        _show_size_factors(comparison, cells)
+        _show_deconvolution(cells, cn.datasets.simulate_bulk(others))
+        print(f"\nWhich method suits these cells, judged without the truth:\n\n{comparison}")
+        comparison.to_html(output / "demo_report.html", title="Simulated cells")
+    print(f"\nWrote {output / 'demo_cells.h5ad'}, to try the other commands on.")
+    print(f"Open the report: {output / 'demo_report.html'}")
 
 
-def _recovery(adata: AnnData, method: str) -> str:
+def _show_size_factors(comparison: Comparison, cells: AnnData) -> None:
     import numpy as np
 
-    from cellnorm import pp
+    print("\nHow well each method recovers the true size factors:\n")
+    print(f"{'Method':<20}{'Error':>8}{'Correlation':>13}")
+    truth = np.log(cells.obs["true_size_factor"])
+    for method in sorted(comparison.ranked):
+        fitted = comparison.models[method].cells
+        estimate = np.log(fitted.get("size_factor", fitted["total_counts"]))
+        by_total = np.ptp(estimate - np.log(fitted["total_counts"])) < 1e-9
+        note = "  (its depth is the cell's total)" if by_total else ""
+        if estimate.nunique() == cells.obs["sample"].nunique():
+            note = "  (one factor per sample: it keeps cell sizes on purpose)"
+        error, correlation = np.std(estimate - truth), np.corrcoef(estimate, truth)[0, 1]
+        print(f"{comparison.title(method):<20}{error:>8.3f}{correlation:>13.3f}{note}")
+    print("\nError is the standard deviation of log(size factor / truth).", flush=True)
 
-    try:
-        with warnings.catch_warnings(action="ignore", category=CellnormWarning):
-            getattr(pp, method)(adata)
-    except InputError as error:
-        return f"  does not apply: {str(error).partition('. ')[0]}"
-    factors = adata.obs.get(f"{method}_size_factor", adata.obs[f"{method}_total_counts"])
-    estimate, truth = np.log(factors), np.log(adata.obs["true_size_factor"])
-    note = "" if f"{method}_size_factor" in adata.obs else "  (its depth is the cell's total)"
-    return f"{np.std(estimate - truth):>8.3f}{np.corrcoef(estimate, truth)[0, 1]:>13.3f}{note}"
+
+def _show_deconvolution(reference: AnnData, bulk: AnnData) -> None:
+    from cellnorm import tl
+
+    result = tl.deconvolve(bulk, reference, sample_key="sample", intervals=False)
+    truth, estimate = bulk.obsm["true_cell_fractions"], result.cell_fractions
+    print(f"\nCell fractions in the first of {bulk.n_obs} bulk mixtures of other cells:\n")
+    print(f"{'Cell type':<20}{'True':>8}{'Estimated':>13}")
+    for name in truth.columns:
+        print(f"{name:<20}{truth[name].iloc[0]:>8.3f}{estimate[name].iloc[0]:>13.3f}")
+    error = ((estimate - truth) ** 2).to_numpy().mean() ** 0.5
+    print(f"\nThe root mean squared error over all mixtures is {error:.3f}.", flush=True)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
-from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -16,11 +14,8 @@ from cellnorm.core.errors import InputError, plural
 from cellnorm.methods.table import method_names, options_class
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from anndata import AnnData
 
-    from cellnorm.core.model import Model
     from cellnorm.core.options import Options
 
 app = App(
@@ -65,6 +60,7 @@ def normalize(
     from cellnorm import pp
     from cellnorm.io.writing import check_destination, check_room, write
     from cellnorm.pp.normalize import normalize
+    from cellnorm.pp.reduce import keep_variable_genes
 
     options = declaration.parse({**keywords, "assume_counts": reading.assume_counts})
     if min(n_top_genes or 0, n_comps or 0) < 0:
@@ -80,15 +76,16 @@ def normalize(
     model = normalize(adata, options)
     extras = []
     if n_top_genes:
-        batches = options.ranking_batches()
-        pp.highly_variable_genes(adata, model, n_top_genes=n_top_genes, batch_key=batches)
-        extras.append(plural(int(adata.var["highly_variable"].sum()), "variable gene"))
+        pp.highly_variable_genes(adata, model, n_top_genes=n_top_genes)
+        n_chosen = int(adata.var["highly_variable"].sum())
+        extras.append(plural(n_chosen, "variable gene"))
         if keep_features and key in adata.layers:
-            _keep_features(adata, key, model)
+            keep_variable_genes(adata, key)
             values = "residuals" if model.ranks_by == "variance" else "values"
             extras.append(f'their {values} in obsm["{key}"]')
         if n_comps:
-            pp.pca(adata, model, n_comps=min(n_comps, _most_components(adata, model)))
+            most = max(min(n_chosen, int(model.nonempty.sum()) - 1), 1)
+            pp.pca(adata, model, n_comps=min(n_comps, most))
             extras.append(f'{plural(adata.obsm["X_pca"].shape[1], "component")} in obsm["X_pca"]')
     if key in adata.layers:
         pp.use(adata, key, keep_layer=False)
@@ -108,51 +105,7 @@ def _dense_genes(adata: AnnData, options: Options) -> int:
     return len(Dataset.of(adata).genes(options.output_genes(), "mask_var"))
 
 
-def _keep_features(adata: AnnData, key: str, model: Model) -> None:
-    from cellnorm.pp.annotations import annotate
-    from cellnorm.pp.reduce import fitted_data
-
-    data, layer = fitted_data(adata, key)[0], adata.layers[key]
-    genes = data.genes("highly_variable", "mask_var")
-    values = data.counts.select(genes).apply(model.select(genes).features())
-    annotate(adata, key, model, values, adata.var["highly_variable"].to_numpy())
-    adata.layers[key] = layer
-
-
-def _most_components(adata: AnnData, model: Model) -> int:
-    from cellnorm.core.model import TOTAL
-
-    return int(max(min(adata.var["highly_variable"].sum(), (model.cells[TOTAL] > 0).sum() - 1), 1))
-
-
-def _command(declaration: type[Options]) -> Callable[..., None]:
-    """Return a method's command, with the defaults that it declares for the command line."""
-    command = with_method_flags(normalize, declaration)
-    defaults = declaration.command_defaults
-    flags = {
-        name: flag.replace(default=defaults.get(name, flag.default))
-        for name, flag in inspect.signature(command).parameters.items()
-    }
-    if "output" in flags:  # The method's own option shares `--output` with the file.
-        _, *about = get_args(flags["output"].annotation)
-        flags["output"] = flags["output"].replace(annotation=Annotated[(str, *about)])
-        flags["destination"] = flags["destination"].replace(
-            annotation=Annotated[Path | None, Parameter(name="-o")], default=None
-        )
-
-    @wraps(command)
-    def run(*arguments: Any, **keywords: Any) -> None:
-        if keywords.get("destination") is None:
-            if not Path(keywords.get("output", "")).suffix:
-                raise InputError("Name the file to write with -o, as in -o normalized.h5ad.")
-            keywords["destination"] = Path(keywords.pop("output"))
-        command(*arguments, **{**defaults, **keywords})
-
-    run.__dict__.pop("__wrapped__")
-    run.__dict__["__signature__"] = inspect.Signature(list(flags.values()))
-    run.__annotations__ = {name: flag.annotation for name, flag in flags.items()}
-    return run
-
-
 for _method in method_names():
-    app.command(_command(options_class(_method)), name=_method.replace("_", "-"))
+    app.command(
+        with_method_flags(normalize, options_class(_method)), name=_method.replace("_", "-")
+    )

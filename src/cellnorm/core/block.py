@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = NDArray[Any]
 
+_TILE_VALUES = 2**18
+
 
 @dataclass(frozen=True)
 class Block:
@@ -108,6 +110,11 @@ class Block:
     def parts(self, n_cells: int) -> list[Block]:
         """Cut the block into views of `n_cells` rows."""
         return [self.part(first, first + n_cells) for first in range(0, self.n_cells, n_cells)]
+
+    def tiles(self, min_cells: int = 8) -> list[tuple[Block, slice]]:
+        """Cut the block into views whose dense values stay in cache, each with its rows here."""
+        parts = self.parts(max(_TILE_VALUES // self.n_genes, min_cells))
+        return [(p, slice(p.start - self.start, p.rows.stop - self.start)) for p in parts]
 
     def take(self, rows: Array) -> Block:
         """Copy the given rows, counted from the block's first, in the order given."""

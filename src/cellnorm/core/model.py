@@ -106,6 +106,16 @@ class Model(ABC):
         return self.params[option]
 
     @property
+    def nonempty(self) -> Array:
+        """Whether each cell has any count."""
+        return self.cells[TOTAL].to_numpy() > 0
+
+    @property
+    def separate_fits(self) -> Array | None:
+        """Each cell's sample, if samples were fitted alone, so that genes are ranked in each."""
+        return None
+
+    @property
     def logged(self) -> bool:
         """Whether `output` gives the natural `log1p` of values on the count scale."""
         return bool(self.params.get("log", False))

@@ -82,10 +82,6 @@ class Options:
         """Return the mask of genes to write to `obsm`; `None` writes a layer of all genes."""
         return None
 
-    def ranking_batches(self) -> Column | None:
-        """Return the groups within which the command ranks variable genes."""
-        return None
-
     def require_positive(self, *names: str, infinite: bool = False) -> None:
         """Refuse options that are given and are not positive numbers."""
         for name in names:

@@ -11,11 +11,8 @@ from cellnorm.core.parallel import vector_kernel
 from cellnorm.core.transform import Transform, scatter
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from cellnorm.core.block import Array, Block
 
-_TILE_VALUES = 2**17
 # However far a covariate is extrapolated, a mean and its square stay within float32.
 _LEAST_FACTOR, _MOST_FACTOR = np.float32(1e-25), np.float32(1e12)
 _NO_FACTORS = np.empty((0, 0), dtype=np.float32)
@@ -57,7 +54,7 @@ class Residuals(Transform):
             self._fill(block, _NO_FACTORS, out)
             return
         scratch = None
-        for part, rows in tiles(block):
+        for part, rows in block.tiles():
             scratch = np.empty_like(out[rows]) if scratch is None else scratch
             factors, groups = scratch[: part.n_cells], self.groups[part.rows].astype(np.int64)
             combine(self.covariates[part.rows], groups, self.effects, False, factors)
@@ -70,12 +67,6 @@ class Residuals(Transform):
         floors = np.zeros(len(self.clips)) if self.floors is None else self.floors
         limits = (self.clips, floors)
         _fill(*block.arrays, depths, groups, self.rates, factors, self.alphas, *limits, out)
-
-
-def tiles(block: Block) -> Iterator[tuple[Block, slice]]:
-    """Yield parts whose dense values stay in a core's cache, with their rows in the block."""
-    for part in block.parts(max(_TILE_VALUES // block.n_genes, 8)):
-        yield part, slice(part.start - block.start, part.rows.stop - block.start)
 
 
 @vector_kernel

@@ -12,8 +12,6 @@ from cellnorm.core.parallel import kernel, vector_kernel
 if TYPE_CHECKING:
     from cellnorm.core.block import Array, Block
 
-_TILE_VALUES = 2**18  # Dense values that stay in a core's cache.
-
 
 class Transform(ABC):
     """An elementwise function of counts. It finds a block's cells through `block.rows`."""
@@ -33,12 +31,8 @@ class Transform(ABC):
 
         `groups` has one int64 per cell of the block; cells of a negative group are skipped.
         """
-        n_cells = max(_TILE_VALUES // block.n_genes, 8)
-        tile = np.empty((n_cells, block.n_genes), dtype=np.float32)
-        for part in block.parts(n_cells):
-            self.fill(part, tile[: part.n_cells])
-            first = part.start - block.start
-            _add_dense_moments(tile, groups[first : first + part.n_cells], moments)
+        for part, rows in block.tiles():
+            _add_dense_moments(self.dense(part), groups[rows], moments)
 
 
 class SparseTransform(Transform):

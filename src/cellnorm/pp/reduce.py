@@ -10,7 +10,7 @@ from cellnorm.core import identity, provenance, slots
 from cellnorm.core.dataset import Dataset, positions
 from cellnorm.core.errors import InputError
 from cellnorm.core.model import TOTAL, Model
-from cellnorm.pp.annotations import detach, stored_model
+from cellnorm.pp.annotations import annotate, detach, stored_model
 from cellnorm.reduction import variable_genes as selection
 from cellnorm.reduction.pca import principal_components
 
@@ -51,7 +51,7 @@ def highly_variable_genes(
         How many genes to choose. Genes that don't vary are never chosen.
     batch_key
         An `obs` column. Genes are ranked within each batch, and those that vary in the most
-        batches come first.
+        batches come first. By default, the samples of a model that fits each alone.
     layer
         Where the counts are. By default, where the fit found them.
 
@@ -61,6 +61,8 @@ def highly_variable_genes(
     either `means`, `dispersions` and `dispersions_norm`, or `residual_variances`.
     """
     data, model = fitted_data(adata, model, layer)
+    if batch_key is None:
+        batch_key = model.separate_fits
     batches = None if batch_key is None else data.labels(batch_key, "batch_key")
     columns = selection.variable_genes(data.counts, model, n_top_genes, batches)
     detach(adata)
@@ -103,7 +105,7 @@ def pca(
     if mask_var is None and "highly_variable" in adata.var:
         mask_var = "highly_variable"
     genes = data.genes(mask_var, "mask_var")
-    included = model.cells[TOTAL].to_numpy() > 0
+    included = model.nonempty
     if n_comps is None:
         n_comps = max(min(50, len(genes) - 1, int(included.sum()) - 1), 1)
     counts, features = data.counts.select(genes), model.select(genes).features()
@@ -120,6 +122,15 @@ def pca(
         "variance": axes.variances,
         "variance_ratio": axes.variances / (axes.total_variance or 1.0),
     }
+
+
+def keep_variable_genes(adata: AnnData, key: str) -> None:
+    """Store in `obsm[key]`, beside the result's layer, the values that go into its PCA."""
+    (data, model), layer = fitted_data(adata, key), adata.layers[key]
+    genes = data.genes("highly_variable", "mask_var")
+    values = data.counts.select(genes).apply(model.select(genes).features())
+    annotate(adata, key, model, values, adata.var["highly_variable"].to_numpy())
+    adata.layers[key] = layer
 
 
 def fitted_data(

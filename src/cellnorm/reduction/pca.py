@@ -23,7 +23,6 @@ _LABEL = "Principal components"
 _GRAM_CELLS = 1400  # Enough work per block to pay for adding up its Gram matrix.
 _PLANNING_CELLS = 256
 _SPARSE_COST = 80  # One scattered product costs about this many of BLAS's.
-_TILE_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,7 @@ class Components:
         if isinstance(transform, SparseTransform):
             scores = transform.sparse(block).csr() @ loadings
         else:
-            parts = block.parts(max(_TILE_VALUES // block.n_genes, 64))
-            scores = np.concatenate([transform.dense(part) @ loadings for part in parts])
+            scores = np.vstack([transform.dense(part) @ loadings for part, _ in block.tiles(64)])
         scores -= self.means @ self.loadings
         return scores
 

@@ -15,7 +15,7 @@ DESIGNS = {
     "covariate": {"covariates": "true_depth"},
     "batches and covariate": {"flavor": "v1", "batch_key": "sample", "covariates": ["true_depth"]},
     "samples": {"sample_key": "sample"},
-    "size factors": {"size_factors": "true_size_factor", "target_depth": 9000},
+    "size factors": {"size_factors": "true_size_factor", "target_sum": 9000},
 }
 
 
@@ -36,7 +36,7 @@ def test_residuals_and_corrected_counts(droplet, design):
     model = cn.fit(droplet, "sctransform", output="corrected_counts", **DESIGNS[design])
     y, covariate = droplet.X.toarray(), droplet.obs[["true_depth"]].to_numpy()
     mu, variance = moments(model, model.cells[["depth"]].to_numpy(), covariate)
-    mu0, variance0 = moments(model, model.params["target_depth"], np.median(covariate))
+    mu0, variance0 = moments(model, model.params["target_sum"], np.median(covariate))
     with np.errstate(invalid="ignore"):
         corrected = np.round(mu0 + (y - mu) * np.sqrt(variance0 / variance))
     found = model.transform(droplet)
@@ -64,9 +64,9 @@ def test_logged_counts_are_marked_as_logged(droplet):
     assert "log1p" not in droplet.uns
 
 
-def test_a_cell_at_the_target_depth_keeps_its_counts(droplet):
+def test_a_cell_at_the_target_sum_keeps_its_counts(droplet):
     depth = float(droplet.X[3].sum())
-    cn.pp.sctransform(droplet, output="corrected_counts", target_depth=depth)
+    cn.pp.sctransform(droplet, output="corrected_counts", target_sum=depth)
     np.testing.assert_array_equal(dense(droplet.layers["sctransform"][3]), dense(droplet.X[3]))
 
 

@@ -199,7 +199,7 @@ def test_seurats_scale_data(column, options):
 def test_samples_are_brought_to_a_common_depth_as_for_seurats_marker_tests():
     adata = droplets()
     cn.pp.sctransform(adata, sample_key="sample", output="corrected_counts")
-    assert adata.uns["sctransform"]["params"]["target_depth"] == 3137.5
+    assert adata.uns["sctransform"]["params"]["target_sum"] == 3137.5
     corrected, sums = adata.layers["sctransform"], stored("sim_droplet_per_sample_genes")
     for i, sample in enumerate(sums):
         fitted, own = adata.var[f"sctransform_fitted_{i}"], adata.obs["sample"] == sample

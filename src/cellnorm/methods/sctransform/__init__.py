@@ -55,7 +55,7 @@ class Sctransform(Options):
     min_variance
         The floor under the model's variance. By default 0 in v1, and in v2 the square of a fifth
         of the median non-zero count.
-    target_depth
+    target_sum
         The total to which counts are corrected. By default, the median.
     bw_adjust
         The factor that widens the bandwidth with which parameters are smoothed.
@@ -92,7 +92,7 @@ class Sctransform(Options):
     center: bool = False
     scale: bool = False
     min_variance: float | None = None
-    target_depth: float | None = None
+    target_sum: float | None = None
     bw_adjust: float = 3.0
     mask_var: Column | None = None
     rng: Seed = 0
@@ -101,7 +101,7 @@ class Sctransform(Options):
         self.require_choice("flavor", get_args(Flavor))
         self.require_choice("output", get_args(Output))
         self.require_positive("clip", infinite=True)
-        self.require_positive("min_cells", "target_depth", "bw_adjust")
+        self.require_positive("min_cells", "target_sum", "bw_adjust")
         self.require_positive(
             *(name for name in ("n_cells", "n_genes", "min_variance") if getattr(self, name))
         )
@@ -119,9 +119,6 @@ class Sctransform(Options):
 
     def output_genes(self) -> Column | None:
         return self.mask_var
-
-    def ranking_batches(self) -> Column | None:
-        return self.sample_key
 
 
 def _column_names(given: Any, option: str) -> list[str] | None:

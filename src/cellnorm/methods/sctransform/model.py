@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cellnorm.core.errors import InputError
-from cellnorm.core.model import TOTAL, Model
+from cellnorm.core.model import Model
 from cellnorm.core.parallel import serial_blas
 from cellnorm.core.residuals import Residuals
 from cellnorm.methods.sctransform import covariates as terms
@@ -84,7 +84,7 @@ class SctransformModel(Model):
         info["clip"][:] = options.clip or info["clip"]
         info["min_variance"] = variance_floors(counts, options, samples, summaries, kept)
         used = {name: info[name][0] for name in ("clip", "min_variance") if len(fits) == 1}
-        used["target_depth"] = options.target_depth or _common_depth(design.depths, members)
+        used["target_sum"] = options.target_sum or _common_depth(design.depths, members)
         used |= {"n_cells": options.n_cells or 0, "n_genes": options.n_genes or 0}
         model = cls.build(data, options, cells=cells, genes=genes, info=info, used=used)
         return model._with_regression(counts) if "terms" in info else model
@@ -96,7 +96,7 @@ class SctransformModel(Model):
             factors = self.cells["size_factor"].to_numpy(copy=True)
             return Adjusted(factors, self._groups, self.by_group("slope"))
         rates, covariates, effects = self._means()
-        target = self.params["target_depth"]
+        target = self.params["target_sum"]
         depths, alphas = self.cells["depth"].to_numpy() / target, 1 / self.by_group("theta")
         return Corrected(
             depths, self._groups, target * rates, alphas, covariates, effects, self.logged
@@ -136,6 +136,10 @@ class SctransformModel(Model):
     def logged(self) -> bool:
         return self.params["output"] == "log_corrected"
 
+    @property
+    def separate_fits(self) -> Array | None:
+        return self.cells["group"].to_numpy() if "sample_key" in self.params else None
+
     def by_group(self, name: str) -> Array:
         """Return a parameter of the genes, as groups x genes."""
         n_groups = len(self.info.get("groups", [""]))
@@ -152,11 +156,11 @@ class SctransformModel(Model):
 
     @property
     def _terms(self) -> Array:
-        return terms.term_matrix(self.cells, self.info["terms"], self.cells[TOTAL].to_numpy() > 0)
+        return terms.term_matrix(self.cells, self.info["terms"], self.nonempty)
 
     def _means(self) -> tuple[Array, Array, Array]:
         """Return the rates, covariates and effects of `Residuals`, centred on the target."""
-        target, depths = self.params["target_depth"], self.cells["depth"].to_numpy()
+        target, depths = self.params["target_sum"], self.cells["depth"].to_numpy()
         medians = self.info.get("covariate_medians", np.empty(0))
         values = terms.covariate_matrix(self.cells, len(depths), len(medians))
         values = np.column_stack([np.log(np.where(depths > 0, depths, target)), values])

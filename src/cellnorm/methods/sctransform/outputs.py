@@ -10,7 +10,7 @@ import numpy as np
 
 from cellnorm.core.block import Array, Block
 from cellnorm.core.parallel import kernel, vector_kernel
-from cellnorm.core.residuals import combine, tiles
+from cellnorm.core.residuals import combine
 from cellnorm.core.transform import PatternTransform, SparseTransform, Transform
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Regressed(Transform):
     sds: Array | None = None
 
     def fill(self, block: Block, out: Array) -> None:
-        for part, rows in tiles(block):
+        for part, rows in block.tiles():
             groups = self.groups[part.rows]
             self.values.fill(part, out[rows])
             combine(-self.terms[part.rows], groups, self.coefficients, True, out[rows])
@@ -124,7 +124,7 @@ def least_squares(
 def _products(values: Transform, terms: Array, groups: Array, block: Block) -> tuple[Array, Array]:
     present, own = np.unique(groups[block.rows], return_inverse=True)
     sums = np.zeros((len(present), terms.shape[1] + 1, block.n_genes))
-    for part, rows in tiles(block):
+    for part, rows in block.tiles():
         _add_products(values.dense(part), terms[part.rows], own[rows].astype(np.int64), sums)
     return present, sums
 
