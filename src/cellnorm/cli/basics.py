@@ -123,7 +123,8 @@ def _test(
     force: Force = False,
     groups: Names = None,
     fold_change: float = 1.5,
-    offset: bool = True,
+    offset: Literal["ratios", "medians", "none"] = "ratios",
+    max_q_value: float = 0.05,
     efdr: Rate = 0.05,
     strict: Strict = False,
     reading: Reading = Reading(),
@@ -139,7 +140,10 @@ def _test(
     fold_change
         The change that a difference must exceed, in each of the three tests.
     offset
-        Remove the overall change in expression, even one that spike-ins measured.
+        How the overall change in expression is removed: by the median of the genes' ratios, or by
+        the ratio of medians, as published. With spike-ins, none keeps the change that they measured.
+    max_q_value
+        A called change must also differ from 0 at this Benjamini-Hochberg level.
     """
     from math import inf, log, log2
 
@@ -158,6 +162,7 @@ def _test(
         dispersion_tolerance=log2(fold_change),
         residual_tolerance=log(fold_change),
         offset=offset,
+        max_q_value=max_q_value,
         efdr=efdr,
         strict=strict,
     )

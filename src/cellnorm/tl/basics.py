@@ -107,11 +107,12 @@ def basics_test(
     mean_tolerance: float = _LOG2_FOLD,
     dispersion_tolerance: float = _LOG2_FOLD,
     residual_tolerance: float = _LOG_FOLD,
-    offset: bool = True,
+    offset: Literal["ratios", "medians", "none"] = "ratios",
     efdr: float | None = 0.05,
     min_probability: float = 2 / 3,
     strict: bool = False,
     min_ess: float = 100,
+    max_q_value: float = 0.05,
 ) -> pd.DataFrame:
     """Test genes for changes in mean, over-dispersion and residual over-dispersion.
 
@@ -131,7 +132,8 @@ def basics_test(
     residual_tolerance
         The same for the residual over-dispersion, as a natural log.
     offset
-        Remove the overall change in expression. False keeps the one that spike-ins measured.
+        How the overall change in expression is removed: by the median of the genes' "ratios", or
+        by the ratio of "medians", as published. "none" keeps the change that spike-ins measured.
     efdr
         The target false discovery rate of each test of each pair.
     min_probability
@@ -140,14 +142,17 @@ def basics_test(
         Never exceed `efdr`. By default the nearest rate that the genes allow is taken.
     min_ess
         Genes with no more effective draws than this are not tested.
+    max_q_value
+        A called change must also differ from 0 at this Benjamini-Hochberg level. 1 gives the
+        published rule, which calls many sparse genes between two halves of one sample.
 
     Returns
     -------
     A row for each gene and pair, `group_1` against `group_2`. For `mean`, `dispersion` and
     `residual`, the columns end in `_1`, `_2`, `_overall`, `_log2_fold_change` and `_fold_change`
-    (`residual_difference`), `_probability` and `_result`. A result is the higher group's label
-    and "+", "NoDiff", or why the gene was excluded. `attrs["calibration"]` lists each test's
-    threshold and offset, with the error rates reached.
+    (`residual_difference`), `_probability`, `_q_value` and `_result`. A result is the higher
+    group's label and "+", "NoDiff", or why the gene was excluded. `attrs["calibration"]` lists
+    each test's threshold and offset, with the error rates reached.
     """
     from cellnorm.methods.basics import tables
     from cellnorm.methods.basics.calls import Rule
@@ -155,7 +160,9 @@ def basics_test(
 
     tolerances = mean_tolerance, dispersion_tolerance, residual_tolerance
     rule = Rule(efdr, min_probability, strict)
-    criteria = Criteria(dict(zip(TESTS, tolerances, strict=True)), rule, offset, min_ess)
+    criteria = Criteria(
+        dict(zip(TESTS, tolerances, strict=True)), rule, offset, min_ess, max_q_value
+    )
     if other is None:
         return tables.within_model(tables.checked(model), groups, genes, criteria)
     return tables.between_models(

@@ -21,6 +21,7 @@ CALLS = {
     "epsilon": ("hvg_eps_ln1.5", "lvg_eps_ln1.5"),
     "share": ("hvg_var0.6", "lvg_var0.4"),
 }
+PUBLISHED = {"offset": "medians", "max_q_value": 1}
 TESTS = {"mean": "Mean", "dispersion": "Disp", "residual": "ResDisp"}
 
 
@@ -91,7 +92,7 @@ def test_group_tests_of_fixed_draws():
     theirs = expected("basics/fixed_draws/test_a_vs_b.csv", index_col=0)
     thresholds = expected("basics/fixed_draws/thresholds.csv", index_col="test")
     with pytest.warns(cn.CellnormWarning, match="genes had an effective sample size"):
-        ours = cn.tl.basics_test(fixed("a"), fixed("b"), groups=("a", "b"))
+        ours = cn.tl.basics_test(fixed("a"), fixed("b"), groups=("a", "b"), **PUBLISHED)
     for (test, name), row in zip(TESTS.items(), ours.attrs["calibration"], strict=True):
         assert list(ours[f"{test}_result"]) == list(theirs[f"ResultDiff{name}"])
         columns = {"overall": "Overall", "1": "1", "2": "2", "difference": "Distance"}
@@ -137,7 +138,7 @@ def test_our_draws_give_the_references_results(case):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_our_draws_give_the_references_tests(seed):
     theirs = expected(f"basics/downstream/test_a_seed{seed}_vs_b.csv", index_col=0)
-    ours = cn.tl.basics_test(fitted("ab_spikes_reg"))
+    ours = cn.tl.basics_test(fitted("ab_spikes_reg"), **PUBLISHED)
     assert ours.attrs["calibration"][0]["offset"] == pytest.approx(0.8997, rel=0.01)
     assert (ours["mean_log2_fold_change"] - theirs["MeanLog2FC"]).abs().max() < 0.1
     for test, name in TESTS.items():
@@ -150,7 +151,7 @@ def test_the_mean_test_finds_the_simulated_changes(inference):
     truth = reference_input("ab").var["true_log2_fold_change"][table.index]
     assert (table["mean_result"][truth > 0] == "b+").all()
     assert (table["mean_result"][truth < 0] == "a+").all()
-    assert table["mean_result"][truth == 0].isin(["a+", "b+"]).sum() <= 5
+    assert table["mean_result"][truth == 0].isin(["a+", "b+"]).sum() <= 1
 
 
 @pytest.mark.parametrize("inference", ["mcmc", "approximate"])
@@ -193,11 +194,24 @@ def test_without_the_offset_spike_ins_measure_a_global_change():
     adata.X = counts = adata.X.toarray()
     counts[60:, :100] = np.random.default_rng(0).binomial(counts[60:, :100].astype(int), 0.25)
     model = cn.fit(adata, "basics", groupby="kind", inference="approximate", **SPIKES)
-    for offset, change in ((True, 0), (False, 2)):
+    for offset, change in (("ratios", 0), ("medians", 0), ("none", 2)):
         table = cn.tl.basics_test(model, offset=offset)
         assert table["mean_log2_fold_change"].median() == pytest.approx(change, abs=0.25)
     with pytest.raises(cn.InputError, match="needs spike-ins"):
-        cn.tl.basics_test(cn.fit(adata, "basics", groupby="kind", **QUICK), offset=False)
+        cn.tl.basics_test(cn.fit(adata, "basics", groupby="kind", **QUICK), offset="none")
+
+
+@pytest.mark.parametrize("n_first", [30, 150])
+def test_random_halves_of_sparse_counts_do_not_differ(n_first):
+    adata = simulated(300, 2000, 9, spikes=False, log_mean=-2.0)
+    adata.obs["half"] = np.arange(300) < n_first
+    model = cn.fit(adata, "basics", groupby="half", inference="approximate", n_draws=300)
+    ours, published = cn.tl.basics_test(model), cn.tl.basics_test(model, **PUBLISHED)
+    for test in TESTS:
+        assert ours[f"{test}_result"].str.endswith("+").sum() <= 2
+    assert published["mean_result"].str.endswith("+").sum() > 100
+    errors = np.log(model.size_factors / adata.obs["size_factor"]).groupby(adata.obs["half"]).mean()
+    assert errors[True] == pytest.approx(errors[False], abs=0.06)
 
 
 def test_a_tolerance_of_zero_tests_the_sign():

@@ -42,11 +42,17 @@ class Rule:
                 f"`min_probability` must be from 0.5 to under 1, not {self.min_probability!r}."
             )
 
-    def calibrate(self, probabilities: Array, subject: str) -> dict[str, float]:
-        """Return the `threshold`, with the `efdr` and `efnr` it gives. NaN is left out."""
-        ordered = np.sort(probabilities[~np.isnan(probabilities)])
-        threshold = max(self._best_threshold(ordered), self.min_probability)
-        efdr, efnr = (float(rates[0]) for rates in _error_rates(ordered, np.array([threshold])))
+    def calibrate(
+        self, probabilities: Array, subject: str, eligible: Array | bool = True
+    ) -> dict[str, float]:
+        """Return the `threshold`, and the `efdr` and `efnr` of calling eligible genes above it.
+
+        NaN is left out.
+        """
+        known = ~np.isnan(probabilities)
+        threshold = max(self._best_threshold(np.sort(probabilities[known])), self.min_probability)
+        called = (probabilities > threshold) & eligible
+        efdr, efnr = _mean(1 - probabilities[called]), _mean(probabilities[known & ~called])
         if self.efdr is not None and efdr > self.efdr + _EXCESS:
             warn(
                 f"The calls of {subject} have an expected false discovery rate of {efdr:.2f}, for "
@@ -55,7 +61,10 @@ class Rule:
         return {"threshold": threshold, "efdr": efdr, "efnr": efnr}
 
     def _best_threshold(self, ordered: Array) -> float:
-        rates = _error_rates(ordered, _THRESHOLDS)[0]
+        n_above = len(ordered) - np.searchsorted(ordered, _THRESHOLDS, side="right")
+        rates = np.r_[np.nan, (1 - ordered[::-1]).cumsum() / np.arange(1, len(ordered) + 1)][
+            n_above
+        ]
         if self.efdr is None or np.isnan(rates).all():
             return 0.0
         if self.strict:
@@ -65,10 +74,5 @@ class Rule:
         return float(_THRESHOLDS[round(float(np.median(nearest + 1))) - 1])
 
 
-def _error_rates(ordered: Array, thresholds: Array) -> tuple[Array, Array]:
-    """Return the expected false discovery and false negative rates; NaN for an empty set."""
-    n_below = np.searchsorted(ordered, thresholds, side="right")
-    missed = np.r_[0, ordered.cumsum()][n_below]
-    false = np.r_[0, (1 - ordered[::-1]).cumsum()][len(ordered) - n_below]
-    with np.errstate(invalid="ignore"):
-        return false / (len(ordered) - n_below), missed / n_below
+def _mean(values: Array) -> float:
+    return float(values.mean()) if len(values) else np.nan

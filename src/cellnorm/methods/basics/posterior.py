@@ -23,6 +23,7 @@ _LEVELS = np.array([[0.5], [0.025], [0.975]])
 _NORMAL_QUANTILES = np.array([[0.0], [-1.959964], [1.959964]])
 _LEAST_DETECTED = 2  # Cells, for a gene's over-dispersion to say more than the trend does.
 _LEAST_MEAN = 1.0  # Of the genes that set the offset between groups.
+_LEAST_ABUNDANT = 50  # Genes, where fewer reach that mean.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,12 +215,20 @@ class Approximation(Posterior):
         return y[0] - self.beta @ terms + np.sign(_NORMAL_QUANTILES) * reach
 
 
-def offset(first: Array, second: Array) -> float:
-    """Return the factor by which the first group's draws of mu exceed the second's overall."""
+def offset(first: Array, second: Array, by: str = "ratios") -> float:
+    """Return the factor by which the first group's draws of mu exceed the second's overall.
+
+    It is the median of the abundant genes' "ratios", or the ratio of their "medians". The latter
+    is the published estimate. It rests on the few genes in the middle, and so is noisier.
+    """
+    a, b = medians(first), medians(second)
 
     def ratio(genes: Array | slice) -> float:
+        if by == "ratios":
+            return float(np.median(a[genes] / b[genes]))
         return float(np.median(medians(first[:, genes].T) / medians(second[:, genes].T)))
 
-    means = (medians(first) / ratio(slice(None)) + medians(second)) / 2
-    least = _LEAST_MEAN if means.max() >= _LEAST_MEAN else np.quantile(means, 0.9)
-    return ratio(means >= least)
+    means = (a / ratio(slice(None)) + b) / 2
+    if by == "ratios":
+        return ratio(means >= min(_LEAST_MEAN, np.sort(means)[-_LEAST_ABUNDANT:][0]))
+    return ratio(means >= min(_LEAST_MEAN, means.max()))

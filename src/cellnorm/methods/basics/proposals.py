@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from cellnorm.core.parallel import kernel, vector_kernel
-from cellnorm.methods.basics.simd import exp, log
+from cellnorm.methods.basics.simd import log
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -27,7 +27,7 @@ WALK = 2.4
 _N_PARTITIONS = 24
 _BLOCK = 6  # Tied x that move together. In larger blocks more proposals fail than is gained.
 _WIDENING = 1.05
-_LOGISTIC_SCALE = 0.58  # Per standard deviation.
+_SINH_SCALE = 2.0  # Per standard deviation.
 _ACCEPTANCE = 0.38
 _TRUST = 30  # In the moments before a refit, as a number of draws.
 
@@ -187,16 +187,15 @@ def _propose_x(
 def _propose_y(
     y: Array, centre: Array, spread: Array, uniform: Array, walk: bool
 ) -> tuple[Array, Array]:
-    """Draw from logistic distributions, whose tails are heavier than the normal's."""
+    """Draw sinh(z / 4) for logistic z. It is cheap, and has the tails of Student's t with 4."""
     new_y, correction = np.empty(len(y)), np.empty(len(y))
     for i in range(len(y)):
-        scale, level = _LOGISTIC_SCALE * spread[i], uniform[i] + 2.0**-54
-        noise = scale * log(level / (1 - uniform[i]))
-        distance = abs(y[i] - centre[i]) / scale
-        odds = exp(-distance)
-        new_y[i] = y[i] + WALK * noise if walk else centre[i] + noise
-        ratio = -distance - log((1 + odds) ** 2 * level * (1 - uniform[i]))
-        correction[i] = 0.0 if walk else ratio
+        root = np.sqrt(np.sqrt((uniform[i] + 2.0**-54) / (1 - uniform[i])))
+        scale = _SINH_SCALE * spread[i]
+        new, old = (root - 1 / root) / 2, (y[i] - centre[i]) / scale
+        new_y[i] = y[i] + WALK * scale * new if walk else centre[i] + scale * new
+        ratio = ((1 + 2 * new**2) / (1 + 2 * old**2)) ** 2 * np.sqrt((1 + new**2) / (1 + old**2))
+        correction[i] = 0.0 if walk else log(ratio)
     return new_y, correction
 
 

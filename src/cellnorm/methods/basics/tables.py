@@ -202,10 +202,10 @@ def _as_list(names: Sequence[str]) -> list[str]:
 
 
 def _require_common_scale(criteria: Criteria, *models: BasicsModel) -> None:
-    if not criteria.offset and not all("spike_ins" in model.params for model in models):
+    if criteria.offset == "none" and not all("spike_ins" in model.params for model in models):
         raise InputError(
-            "offset=False needs spike-ins: without them, each group's means are on a scale of "
-            "their own, which follows its sequencing depth. Keep the offset."
+            "A test with no offset needs spike-ins: without them, each group's means are on a "
+            "scale of their own, which follows its sequencing depth. Keep the offset."
         )
 
 
