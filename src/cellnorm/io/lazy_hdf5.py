@@ -69,8 +69,9 @@ class _Appender:
 
     def __init__(self, file: h5py.File, path: str, first: Array, gzip: bool) -> None:
         row = first.shape[1:]
-        values = CHUNK_VALUES if first.size >= CHUNK_VALUES // 2 or row else CHUNK_VALUES // 8
-        self._rows = max(min(values // int(np.prod(row)), len(first) if row else values), 1)
+        # The last chunk is stored whole, so a small matrix gets small ones.
+        rows = min(CHUNK_VALUES // int(np.prod(row)), len(first) if row else max(len(first), 2**14))
+        self._rows = max(rows, 1)
         self._dataset = file.create_dataset(
             path,
             shape=(0, *row),

@@ -114,11 +114,14 @@ def test_a_store_that_anndata_opened_is_never_written(droplet, tmp_path):
             cn.write(adata, path)
 
 
-def test_anndata_cannot_empty_the_file_of_a_lazy_matrix(droplet, tmp_path):
-    adata = open_lazy(path := saved(droplet, tmp_path / "a.h5ad"))
+@pytest.mark.parametrize("form", ["h5ad", "backed"])
+def test_anndata_cannot_overwrite_the_file_of_a_lazy_matrix(form, droplet, tmp_path):
+    adata = FORMS[form](droplet, tmp_path)
+    (source,), before = tmp_path.iterdir(), contents(tmp_path)
+    cn.pp.shifted_log(adata)
     with pytest.raises(OSError, match="already open"):
-        adata.write_h5ad(path)
-    np.testing.assert_array_equal(computed(adata.X), dense(droplet.X))
+        adata.write_h5ad(source)
+    assert contents(tmp_path) == before
 
 
 @both_formats

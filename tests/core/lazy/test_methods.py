@@ -149,6 +149,15 @@ def test_compare_and_deconvolve_from_disk(droplet, tmp_path):
     pd.testing.assert_frame_equal(*timeless, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("method", "options"), [("pearson_residuals", {}), ("sctransform", {"output": "log_corrected"})]
+)
+def test_a_model_applies_to_lazy_cells_with_other_genes(method, options, droplet, tmp_path):
+    model = cn.fit(droplet[:200, :1400].copy(), method, **options)
+    found = computed(model.transform(FORMS["h5ad"](droplet, tmp_path)))
+    np.testing.assert_array_equal(found, dense(model.transform(droplet)))
+
+
 def test_passes_over_the_file(droplet, tmp_path, monkeypatch):
     adata, rows, read = FORMS["h5ad"](droplet, tmp_path), [], FileMatrix.read
     monkeypatch.setattr(FileMatrix, "read", lambda m, a, b: rows.append(b - a) or read(m, a, b))

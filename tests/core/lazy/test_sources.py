@@ -20,13 +20,14 @@ from cellnorm.core.lazy.files import FileMatrix
 from cellnorm.core.lazy.hdf5 import read_rows
 from cellnorm.core.source import is_lazy, tidy
 from cellnorm.io.lazy import is_large, open_lazy
+from cellnorm.io.lazy_plan import offsets_from
 from tests.core.lazy.support import FORMS, computed, saved, small_slabs, with_x
 from tests.support import dense
 
 
 @pytest.fixture(autouse=True)
 def _small(monkeypatch, tmp_path):
-    small_slabs(monkeypatch, 2500)
+    small_slabs(monkeypatch, 4000)
     cn.settings.scratch = tmp_path
 
 
@@ -199,6 +200,7 @@ def test_offsets_beyond_32_bits(tmp_path):
         last = counts.take(np.array([n_full]))
         assert FileMatrix.of(file["X"]).offsets[-1] > 2**31
     assert (last.data.tolist(), last.indices.tolist()) == ([5, 6], [1, 30000])
+    assert offsets_from([np.full(n_full, n_genes, np.int32)])[-1] == start
 
 
 @given(

@@ -24,16 +24,6 @@ if TYPE_CHECKING:
 MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp")
 
 
-class _Pin:
-    """Holds an HDF5 file open, so that HDF5 refuses to empty it for whoever would write there."""
-
-    def __init__(self, path: Path | None = None) -> None:
-        self.file = None if path is None else h5py.File(path, "r")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Pin, ()
-
-
 def slabs_of(matrix: Any) -> Slabs:
     """Return the slabs of a Dask array, a backed matrix, or an HDF5 or zarr array."""
     if isinstance(matrix, da.Array):
@@ -52,9 +42,7 @@ def slabs_of(matrix: Any) -> Slabs:
 
 def lazy_array(element: Any) -> da.Array:
     """Return a matrix of an open file as a Dask array that does not need the file to stay open."""
-    matrix = FileMatrix.of(getattr(element, "group", element))
-    pinned = matrix.stamp is not None and matrix.path.is_file()
-    return to_dask(matrix, _Pin(matrix.path if pinned else None))
+    return to_dask(FileMatrix.of(getattr(element, "group", element)))
 
 
 def rebuilt(adata: AnnData, change: Callable[[str, Any], Any]) -> AnnData:

@@ -98,6 +98,9 @@ class FileMatrix(Stored):
             rows = max(rows - rows % self.chunk_rows, self.chunk_rows)
         return [(first, min(first + rows, n_rows)) for first in range(0, n_rows, rows)]
 
+    def pin(self) -> object:
+        return _Pin(self.path if self.stamp is not None and self.path.is_file() else None)
+
     def read(self, first: int, stop: int) -> Any:
         with self._element() as element:
             if self.indptr is None:
@@ -139,6 +142,16 @@ class FileMatrix(Stored):
             )
         if self.stamp is not None and self.stamp != _stamp(self.path, self.name):
             raise InputError(f"{self.path} has changed since it was opened. Read it again.")
+
+
+class _Pin:
+    """Holds an HDF5 file open, so that HDF5 refuses to empty it for whoever would write there."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.file = None if path is None else h5py.File(path, "r")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Pin, ()
 
 
 def layout_of(element: Any) -> tuple[Format, tuple[int, int]]:

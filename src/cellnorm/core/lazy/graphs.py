@@ -46,15 +46,15 @@ class _DerivedLayer(MaterializedLayer):
     recipe: Derived
 
 
-def to_dask(matrix: Stored, pin: object = None) -> da.Array:
-    """Wrap slabs as a Dask array, which keeps `pin` alive."""
+def to_dask(matrix: Stored) -> da.Array:
+    """Wrap slabs as a Dask array."""
     name = f"cellnorm-{uuid.uuid4().hex}"
     tasks: dict[Any, Any] = {f"matrix-{name}": matrix}
     for i, span in enumerate(matrix.spans):
         place = (0, i) if matrix.by_columns else (i, 0)
         tasks[name, *place] = (_read, f"matrix-{name}", *span)
     layer = _StoredLayer(tasks)
-    layer.matrix, layer.pin = matrix, pin
+    layer.matrix, layer.pin = matrix, matrix.pin()
     sizes = tuple(stop - first for first, stop in matrix.spans)
     chunks = (matrix.shape[:1], sizes) if matrix.by_columns else (sizes, matrix.shape[1:])
     graph = HighLevelGraph({name: layer}, {name: set()})

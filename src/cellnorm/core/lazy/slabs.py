@@ -73,6 +73,10 @@ class Slabs(ABC):
         """What earlier passes found, kept for as long as it is sure to hold."""
         return {}
 
+    def pin(self) -> object:
+        """Return something that guards the matrix's file for as long as it is kept."""
+        return None
+
     def each(self, function: Callable[[Any, int], T], label: str) -> Iterator[T]:
         """Yield `function(slab, first)` for each slab."""
         tasks = [([span], span[0]) for span in self.spans]
@@ -136,6 +140,9 @@ class Derived(Stored):
             return self.base.spans
         rows = max(2 * DENSE_VALUES // self.n_columns, 1)
         return [part for span in self.base.spans for part in even_spans(*span, rows)]
+
+    def pin(self) -> object:
+        return self.base.pin()
 
     def read(self, first: int, stop: int) -> Any:
         assert isinstance(self.base, Stored)  # Over any other base, Dask does the reading.
