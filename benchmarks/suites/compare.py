@@ -29,6 +29,7 @@ def regret(name, path, key):
     adata = anndata.read_h5ad(path)
     with warnings.catch_warnings(action="ignore", category=cn.CellnormWarning):
         found = cn.tl.compare(adata)
+    assert not found.table["status"].eq("failed").any(), found
     labels = adata.obs[key].iloc[found.cells.rows].factorize()[0]
     table = found.table.loc[list(found.models)]
     table["purity"] = [

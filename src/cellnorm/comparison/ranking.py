@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cellnorm.core.block import Array
 
 BEST, TIED, BEHIND, CONTROL = "best", "tied", "behind", "control"
+_TRIFLE = 0.005  # A gap under this share of the score is a tie, however many cells make it sure.
 _RARE_SHARE = 0.1
 
 
@@ -26,12 +27,14 @@ def ranking(scores: Mapping[str, Array]) -> pd.DataFrame:
 
     def row(name: str) -> dict[str, object]:
         own = scores[name]
-        status = BEST if name == best else BEHIND if beats(scores[best], own) else TIED
+        gap = (scores[best] - own).mean()
+        tie = 0.0 if name == best else max(margin(scores[best], own), _TRIFLE * scores[best].mean())
+        status = BEST if name == best else BEHIND if gap > tie else TIED
         return {
             "score": own.mean(),
             "score_error": standard_error(own),
-            "gap": (scores[best] - own).mean(),
-            "margin": margin(scores[best], own),
+            "gap": gap,
+            "margin": tie,
             "status": CONTROL if name in CONTROLS else status,
             "flagged": name not in CONTROLS and not all(beats(own, scores[c]) for c in CONTROLS),
         }
