@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from cellnorm.core import identity
 from cellnorm.core.dataset import Dataset, matches, positions
 from cellnorm.core.errors import InputError, listing, plural, warn
 from cellnorm.core.scaling import Scaling
+from cellnorm.core.source import is_lazy
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -281,9 +284,12 @@ def _storable(value: Any) -> Any:
 
 
 def _widen(values: Any, known: Array) -> Any:
-    from scipy import sparse
-
+    """Put the columns of `values` where `known` is true, among columns of zeros."""
     columns = np.flatnonzero(known)
     ones = np.ones(len(columns), dtype=np.float32)
     shape = (len(columns), len(known))
-    return values @ sparse.csr_matrix((ones, columns, np.arange(len(columns) + 1)), shape=shape)
+    spread = sparse.csr_matrix((ones, columns, np.arange(len(columns) + 1)), shape=shape)
+    if not is_lazy(values):
+        return values @ spread
+    chunks = (values.chunks[0], (len(known),))
+    return values.map_blocks(operator.matmul, spread, chunks=chunks, meta=values._meta)
