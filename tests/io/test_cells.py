@@ -330,3 +330,16 @@ def test_the_command_takes_several_inputs_and_labels(command, tmp_path):
     assert status == 0
     assert "Read 80 cells x 200 genes from 3 inputs" in out
     assert cn.read(tmp_path / "o.h5ad").obs["Cell_type"].count() == 78
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [{}, {"chunks": (999,)}, {"chunks": (999,), "compression": "gzip"}, {"compression": "lzf"}],
+)
+@pytest.mark.parametrize("dtype", ["<f4", ">i8"])
+def test_long_hdf5_arrays_in_any_storage(tmp_path, monkeypatch, storage, dtype):
+    monkeypatch.setattr("cellnorm.io.hdf5_arrays._PIECE_VALUES", 500)
+    with h5py.File(path := copied("cellranger/v3.h5", tmp_path / "a.h5"), "r+") as file:
+        values = file["matrix"].pop("data")[()]
+        file.create_dataset("matrix/data", data=values.astype(dtype), **storage)
+    assert_array_equal(dense(cn.read(path).X), counts())

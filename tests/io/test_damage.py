@@ -52,3 +52,19 @@ def test_damage(tmp_path, name, part):
         except cn.InputError as error:
             refused += copy.name in str(error)
     assert refused >= 5
+
+
+@pytest.mark.parametrize("lazy", ["--lazy", "--no-lazy", "--assume-counts"])
+@pytest.mark.parametrize("fault", ["heap", "type"])
+def test_damage_that_would_hang_or_crash_hdf5(command, tmp_path, fault, lazy):
+    content = bytearray((FILES / "h5ad/counts.h5ad").read_bytes())
+    if fault == "heap":
+        first = content.index(b"GCOL") + 16
+        content[first : first + 16] = bytes(16)
+    else:
+        content[content.index(b"encoding-type\0\0\0\x19") + 17] ^= 0xFF
+    (tmp_path / "a.h5ad").write_bytes(content)
+    status, _, err = command("export", tmp_path / "a.h5ad", lazy, "-o", tmp_path / "out")
+    assert status == 1
+    assert "a.h5ad is damaged" in err
+    assert "text" in err

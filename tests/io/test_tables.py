@@ -27,7 +27,14 @@ CLEAN = pd.DataFrame(
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
     ending=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     above=st.sampled_from(
-        ["", "\ufeff", "Table S1\n\n", "Counts, by gene\n", "# v2\n", "Title{0}{0}{0}\n"]
+        [
+            "",
+            "\ufeff",
+            "Table S1\n\n",
+            "Counts, by gene of liver cells\n",
+            "# v2\n",
+            "Title{0}{0}{0}\n",
+        ]
     ),
     trailing=st.booleans(),
     corner=st.sampled_from(["gene", "", False]),

@@ -69,10 +69,10 @@ class Reading:
 
     def read(self, paths: Path | Sequence[Path]) -> AnnData:
         """Read the cells, filter them, and say what was read."""
-        from cellnorm.io.lazy import is_large, start_without_dask
+        from cellnorm.io.lazy import start_without_dask
 
         paths = [paths] if isinstance(paths, Path) else list(paths)
-        lazy = len(paths) == 1 and is_large(paths[0]) if self.lazy is None else self.lazy
+        lazy = len(paths) == 1 and _is_large(paths[0]) if self.lazy is None else self.lazy
         if not lazy:
             start_without_dask()
         from cellnorm.io import read
@@ -158,6 +158,17 @@ def _origin(adata: AnnData) -> str:
     from cellnorm.core import provenance
 
     return str(provenance.state(adata, "counts_read_from"))
+
+
+def _is_large(path: Path) -> bool:
+    import h5py
+
+    from cellnorm.io.hdf5_checks import check_hdf5
+    from cellnorm.io.lazy import is_large
+
+    if path.is_file() and h5py.is_hdf5(path):
+        check_hdf5(path, path, arrays=False)
+    return is_large(path)
 
 
 def _deep_cells(adata: AnnData, min_counts: float) -> AnnData:

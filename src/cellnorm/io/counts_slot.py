@@ -11,7 +11,7 @@ from cellnorm.core import provenance, slots
 from cellnorm.core.checks import why_not_counts
 from cellnorm.core.errors import InputError, listing, warn
 from cellnorm.io.choices import says_counts
-from cellnorm.io.files import damaged
+from cellnorm.io.matrix import check_indices
 from cellnorm.io.names import storable
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def counts_to_x(adata: AnnData, file: object, choices: Choices, x_name: str = "X
         raise InputError(f"{file} is empty: it has {adata.n_obs} cells and {adata.n_vars} genes.")
     slot = counts_slot(adata, file, choices, x_name)
     matrix, origin = slots.matrix_in(adata, slot), slots.describe(adata, slot)
+    check_indices(matrix, file)
     if slots.is_raw(adata, slot) and not adata.raw.var_names.equals(adata.var_names):
         adata = _widened(adata, file)
     elif slot is not None:
@@ -91,15 +92,6 @@ def counts_slot(adata: AnnData, file: object, choices: Choices, x_name: str = "X
         f"{file} holds no counts: {reasons or 'it has no matrix'}. Start from the raw count matrix "
         "or, if these really are counts, pass assume_counts=True (--assume-counts)."
     )
-
-
-def check_indices(matrix: Any, file: object) -> None:
-    """Refuse a sparse matrix whose indices would take SciPy outside its memory."""
-    if sparse.issparse(matrix):
-        try:
-            matrix.check_format(full_check=True)
-        except ValueError as error:
-            raise damaged(file, str(error)) from error
 
 
 def _whole(matrix: Any) -> bool:

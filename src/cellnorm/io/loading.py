@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 _MODULES = {
     ".h5ad": "annotated",
     ".zarr": "annotated",
-    ".h5": "hdf5",
-    ".hdf5": "hdf5",
+    ".h5": "cell_ranger",
+    ".hdf5": "cell_ranger",
     ".loom": "loom",
     ".mtx": "matrix_market",
     ".gct": "gct",

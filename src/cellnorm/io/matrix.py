@@ -92,11 +92,21 @@ def compressed(
     data: Array, indices: Array, indptr: Array, shape: tuple[int, int], file: object
 ) -> sparse.csr_matrix:
     """Build CSR from a file's arrays, which SciPy would trust with the process's memory."""
-    if len(indptr) != shape[0] + 1 or indptr[-1] != len(data) or (np.diff(indptr) < 0).any():
+    if indptr[-1] != len(data):
         raise damaged(file, "the matrix's offsets don't fit its size")
-    if len(indices) and not 0 <= indices.min() <= indices.max() < shape[1]:
+    matrix = sparse.csr_matrix((data, indices, indptr), shape=shape)
+    check_indices(matrix, file)
+    return matrix
+
+
+def check_indices(matrix: Any, file: object) -> None:
+    """Refuse a sparse matrix whose indices would take SciPy outside its memory."""
+    if not sparse.issparse(matrix):
+        return
+    indices, size = matrix.indices, matrix.shape[matrix.format == "csr"]
+    unsigned = indices.view(f"u{indices.itemsize}")  # One pass finds negative indices too.
+    if unsigned.max(initial=0) >= size or (np.diff(matrix.indptr) < 0).any():
         raise damaged(file, "an entry lies outside the matrix")
-    return sparse.csr_matrix((data, indices, indptr), shape=shape)
 
 
 def as_sparse(dense: Array) -> sparse.csr_matrix:

@@ -12,7 +12,6 @@ from scipy import sparse
 from cellnorm.core import provenance
 from cellnorm.core.errors import InputError, listing, plural, warn
 from cellnorm.io import limits
-from cellnorm.io.counts_slot import check_indices
 from cellnorm.io.matrix import left_out, named
 from cellnorm.io.names import distinct, storable
 
@@ -30,8 +29,6 @@ def stack(samples: Mapping[str, AnnData]) -> AnnData:
     by_id = all("gene_ids" in part.var for part in parts)
     keys = [pd.Index(distinct(p.var["gene_ids"] if by_id else p.var_names)) for p in parts]
     genes = _all_genes(dict(zip(samples, keys, strict=True)))
-    for name, part in samples.items():
-        check_indices(part.X, name)
     _note_copies(samples)
     limits.check_room(sum(8 * part.X.size for part in parts), "these samples together")
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import anndata
-import h5py
 from scipy import sparse
 
 from cellnorm.core.errors import InputError
 from cellnorm.io import limits
-from cellnorm.io.formats.hdf5 import array
+from cellnorm.io.hdf5_arrays import array, opened
+from cellnorm.io.hdf5_checks import check_hdf5
 from cellnorm.io.matrix import repeats_allowed
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ def load(found: Found, choices: Choices) -> anndata.AnnData:
     if choices.lazy and file.is_plain:
         from cellnorm.io.lazy import open_lazy
 
+        if not file.is_zarr:
+            check_hdf5(file.path, file)
         with repeats_allowed():
             return open_lazy(file.path)
     with repeats_allowed():
@@ -33,12 +35,11 @@ def load(found: Found, choices: Choices) -> anndata.AnnData:
             root = zarr.open_group(file.path, mode="r")
             _check(root, file)
             return anndata.read_zarr(root)
-        with h5py.File(source := file.seekable(), "r") as root:
+        with opened(file) as root:
             _check(root, file)
-            packed = getattr(root.get("X/data"), "compression", None)
-            if packed and root.attrs.get("encoding-type") == "anndata":
+            if root.attrs.get("encoding-type") == "anndata":
                 return anndata.experimental.read_dispatched(root, _unpacked)
-        return anndata.read_h5ad(source)
+        return anndata.read_h5ad(file.seekable())  # Before anndata 0.8.
 
 
 def _unpacked(read: Any, _: str, element: Any, *, iospec: Any) -> Any:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import html
 from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 from scipy import sparse
 
 from cellnorm.io import limits, names
-from cellnorm.io.formats.hdf5 import array
+from cellnorm.io.hdf5_arrays import array, opened
 from cellnorm.io.matrix import Matrix, as_sparse, gene_table, left_out, named
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ _BLOCK_VALUES = 2**22
 def load(found: Found, choices: Choices) -> Matrix:
     """Read the main matrix, the layers and the annotations."""
     file = found.file
-    with h5py.File(file.seekable(), "r") as root:
+    with opened(file) as root:
         n_genes, n_cells = root["matrix"].shape
         limits.check_shape((n_genes, n_cells), file)
         limits.check_room(100 * (n_genes + n_cells), file)

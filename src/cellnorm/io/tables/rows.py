@@ -133,7 +133,7 @@ def _separator(lines: list[str]) -> str:
         mark: _usual_width([_split(line, mark) for line in lines if mark in line])[0]
         for mark in _SEPARATORS
     }
-    if votes["|"] > votes[","]:
+    if max(votes["|"], votes[" "]) > votes[","]:
         del votes[","]  # They are decimal commas.
     enough = max(0.7 * max(votes.values()), len(lines) / 2)
     likely = [mark for mark, count in votes.items() if count >= enough]

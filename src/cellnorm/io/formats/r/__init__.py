@@ -12,7 +12,9 @@ from cellnorm.core.errors import InputError
 from cellnorm.io import names
 from cellnorm.io.formats.r import bioconductor, seurat
 from cellnorm.io.formats.r.tree import Node
+from cellnorm.io.formats.table import from_columns
 from cellnorm.io.matrix import Matrix, as_sparse, left_out, named, turned
+from cellnorm.io.tables.layout import is_annotation
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -101,9 +103,6 @@ def _matrix(node: Node, choices: Choices) -> Matrix:
 
 
 def _data_frame(node: Node, choices: Choices) -> Matrix:
-    from cellnorm.io.formats.table import from_columns
-    from cellnorm.io.tables.layout import is_annotation
-
     labels, titles, columns = {}, [], []
     if row_names := node.row_names():
         labels[""] = list(map(str, row_names))

@@ -1,4 +1,4 @@
-"""Cell Ranger's `.h5`, and the reading of HDF5 arrays that loom and h5ad share."""
+"""Cell Ranger's `.h5`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ import h5py
 import numpy as np
 
 from cellnorm.core.errors import InputError, listing
-from cellnorm.core.lazy.hdf5 import read_rows
-from cellnorm.core.parallel import thread_map
 from cellnorm.io import limits
+from cellnorm.io.hdf5_arrays import array, opened
 from cellnorm.io.matrix import Matrix, compressed, gene_table, named
 
 if TYPE_CHECKING:
@@ -20,13 +19,11 @@ if TYPE_CHECKING:
     from cellnorm.io.choices import Choices
     from cellnorm.io.discovery import Found
 
-_PIECE_VALUES = 2**19
-
 
 def load(found: Found, choices: Choices) -> Matrix | AnnData:
     """Read version 3, with one `matrix`, or version 2, with a group for each genome."""
     file = found.file
-    with h5py.File(file.seekable(), "r") as root:
+    with opened(file) as root:
         if "obs" in root and "var" in root:
             from cellnorm.io.formats import annotated
 
@@ -64,24 +61,6 @@ def load(found: Found, choices: Choices) -> Matrix | AnnData:
         flags = {n: array(group[n]) for n in ("filtered_barcodes",) if n in group}
         origin = "the matrix" if name == "matrix" else f"the matrix of {name}"
         return Matrix(values, named(array(group["barcodes"]), flags), var, origin)
-
-
-def array(dataset: Any, dtype: Any = None) -> Array:
-    """Read a whole array, with bytes as text. Threads share the decompression."""
-    if dataset.nbytes > 2**26:
-        limits.check_room(dataset.nbytes, dataset.file.filename)
-    if h5py.check_string_dtype(dataset.dtype):
-        return np.array([name.decode() for name in dataset[()].tolist()], dtype=object)
-    if dataset.ndim != 1 or dataset.compression is None:
-        return np.asarray(dataset[()], dtype=dtype)
-    out = np.empty(len(dataset), dtype or dataset.dtype)
-    step = dataset.chunks[0] * (_PIECE_VALUES // dataset.chunks[0] + 1)
-
-    def fill(first: int) -> None:
-        out[first : first + step] = read_rows(dataset, first, min(first + step, len(out)))
-
-    list(thread_map(fill, range(0, len(out), step)))
-    return out
 
 
 def _columns(group: Any, length: int) -> dict[str, Array]:
