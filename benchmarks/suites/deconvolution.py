@@ -1,12 +1,10 @@
 """CLTS and deconvolution: speed, and accuracy on the real mixtures."""
 
 import json
-import os
 import sys
 import tempfile
 import warnings
 from functools import cache
-from importlib.util import find_spec
 
 import anndata
 import numpy as np
@@ -89,56 +87,22 @@ def signature_of(path):
     return lambda: cn.tl.build_signature(reference, **KEYS)
 
 
-def reference_on_kang(folder):
-    """Run `redeconv` 1.2.1 from counts to fractions. It reads and writes text only."""
-    from redeconv import __ReDeconv_N as scaling
-    from redeconv import __ReDeconv_P as fitting
-
-    os.chdir(folder)
-    adata = anndata.read_h5ad(real("kang_ifnb"))
-    adata.to_df().T.astype(int).to_csv("counts", sep="\t", index_label="gene")
-    adata.obs[["cell_type", "sample"]].to_csv("meta", sep="\t", index_label="cell")
-    pd.read_csv(KANG_BULK, index_col=0).to_csv("bulk", sep="\t", index_label="gene")
-
-    def job():
-        scaling.get_sample_cell_type_exp_mean_and_cell_count(
-            "meta", "counts", "means", "n", "sizes"
-        )
-        scaling.get_cell_subset_scRNA_seq_data_normalization_no_shift(
-            "counts", "meta", "means", "sizes", "scratch", "kept", "clts", 0, 0.95
-        )
-        fitting.get_initial_Signature_Candidates("kept", "clts", "candidates", 0.05, 2.0)
-        fitting.Get_signature_gene_matrix(
-            "clts", "kept", "candidates", "sig", 133, "map.png", "top"
-        )
-        fitting.ReDeconv("sig", "bulk", "fractions")
-
-    return job
-
-
-def _reference_cpu():
-    """Return the reference's CPU seconds, and whether they were measured here."""
-    if find_spec("redeconv") is None:
-        return 97, "quoted"
-    with tempfile.TemporaryDirectory() as folder:
-        return harness.python(reference_on_kang, folder, repeats=0).cpu, "measured"
-
-
-def _timed(job, size, ours, peer=None):
+def _timed(job, size, ours, quoted=None):
+    """`redeconv`'s time is quoted from SciPy 1.10: with a current SciPy it takes much longer."""
     row = {"job": job, "input": size, "CPU s": harness.figure(ours.cpu)}
     row |= {"first call s": harness.figure(ours.first), "MB": f"{ours.peak_mb:,.0f}"}
-    row["redeconv 1.2.1 CPU s"] = f"{harness.figure(peer[0])} ({peer[1]})" if peer else ""
-    return row | {"speed-up": f"{harness.figure(peer[0] / ours.cpu)}x" if peer else ""}
+    row["redeconv 1.2.1 CPU s (quoted)"] = quoted or ""
+    return row | {"speed-up": f"{harness.figure(quoted / ours.cpu)}x" if quoted else ""}
 
 
 def _speed():
     kang, large = real("kang_ifnb"), simulated(20_000)
-    peer, ours = _reference_cpu(), harness.python(normalize, kang, "clts", KEYS)
-    yield _timed("CLTS", "kang_ifnb", ours, (9.1, "quoted"))
+    ours = harness.python(normalize, kang, "clts", KEYS)
+    yield _timed("CLTS", "kang_ifnb", ours, 9.1)
     for label, options in (("CLTS", KEYS), ("CLTS, own clusters", {"sample_key": "sample"})):
         yield _timed(label, "20,000 cells", harness.python(normalize, large, "clts", options))
     yield _timed("signature", "20,000 cells", harness.python(signature_of, large))
-    yield _timed("redeconv, whole path", "kang_ifnb", harness.python(redeconv_on_kang), peer)
+    yield _timed("redeconv, whole path", "kang_ifnb", harness.python(redeconv_on_kang), 97)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "cellnorm", "deconvolve", KANG_BULK, "--reference", kang]
         command += ["--method", "redeconv", "-o", folder, "--force"]
