@@ -86,6 +86,7 @@ def test_length_is_the_union_of_exons(tmp_path, exons):
     [
         "gene,length\nA,1500\nB,900\n",
         "A\t1500\nB\t900\n",
+        "gene;length\nA;1.500\nB;900\n",
         "Length;Symbol\n1500,0;A\n900,0;B\n",
         '"","x"\n"A",1500\n"B",900\n',
     ],
@@ -107,6 +108,20 @@ def test_star_strand(tmp_path, forward, wanted):
             cn.read_bulk(path)
     else:
         assert cn.read_bulk(path).X.tolist() == [[wanted]]
+
+
+def test_gdc_counts(tmp_path):
+    text = (
+        "# gene-model: GENCODE v36\ngene_id\tgene_name\tgene_type\tunstranded\tstranded_first\t"
+        "stranded_second\ttpm_unstranded\nN_unmapped\t\t\t5\t5\t5\t\n"
+        "ENSG00000000003.15\tTSPAN6\tcoding\t10\t6\t4\t1.5\n"
+        "ENSG00000000005.6\tTNMD\tcoding\t3\t1\t2\t0.25\n"
+    )
+    written(tmp_path, "case/a1.rna_seq.augmented_star_gene_counts.tsv", text)
+    written(tmp_path, "MANIFEST.txt", "id\tsize\na1\t5\n")
+    bulk = cn.read_bulk(tmp_path)
+    assert bulk.to_df().to_dict("index") == {"a1": {"TSPAN6": 10, "TNMD": 3}}
+    assert bulk.layers["tpm"].tolist() == [[1.5, 0.25]]
 
 
 def test_files_are_matched_by_gene(tmp_path):

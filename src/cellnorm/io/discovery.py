@@ -45,13 +45,14 @@ _BULK_OUTPUTS = (
     r"abundance\.tsv$",
     r"\.genes\.results$",
     r"ReadsPerGene\.out\.tab$",
+    r"star_gene_counts\.tsv$",
     r"\.isoforms\.results$",
     r"\.sf$",
 )
 _BULK_ENDINGS = re.compile(
     r"([._-]?ReadsPerGene\.out\.tab|[._-]?Aligned\.[\w.]*bam|(\.sorted)?\.(bam|sam|cram)"
     r"|\.htseq.*|(\.(genes|isoforms))?\.results|(^|\.)quant(\.genes)?\.sf|(^|[._])abundance\.tsv"
-    r"|\.(csv|tsv|txt|tab|counts?|out|sf|xlsx?))$",
+    r"|\.rna_seq\.augmented_star_gene_counts\.tsv|\.(csv|tsv|txt|tab|counts?|out|sf|xlsx?))$",
     re.IGNORECASE,
 )
 

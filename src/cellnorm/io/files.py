@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
+from cellnorm.core.config import memory_limit
 from cellnorm.core.errors import InputError, warn
 from cellnorm.io import limits
 
@@ -21,6 +22,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 CHUNK_BYTES = 2**22
 _COMPRESSION = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
+_READS = re.compile(r"\.(bam|cram|cloupe|f(ast)?q(\.gz)?)$")
 _ARCHIVES = (".tar", ".tgz", ".zip")
 
 
@@ -222,10 +224,16 @@ def _members(archive: File, stack: ExitStack) -> Iterator[tuple[str, int, Callab
                 yield entry.filename, entry.file_size, partial(zipped.open, entry)
         return
     tar = stack.enter_context(tarfile.open(fileobj=raw))  # noqa: SIM115
+    # Each step back in a compressed archive unpacks it from the start, so keep what fits.
+    spare = 0 if tar.fileobj is raw else memory_limit() / 4
     for count, member in enumerate(tar):
         _check_count(count, archive)
         limits.check_unpacked(member.offset_data + member.size, archive)
-        if member.isfile() or member.islnk():
+        if member.isfile() and member.size < spare and not _READS.search(member.name):
+            spare -= member.size
+            opened: Any = tar.extractfile(member)
+            yield member.name, member.size, partial(io.BytesIO, opened.read())
+        elif member.isfile() or member.islnk():
             yield member.name, member.size, partial(tar.extractfile, member)
     # tarfile takes a missing or broken header for the end, which would drop the later samples.
     stream: Any = tar.fileobj

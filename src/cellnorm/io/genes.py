@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cellnorm.io.files import File, PathLike
 
 _COLUMNS = {0: "chromosome", 2: "feature", 3: "start", 4: "end", 6: "strand", 8: "attributes"}
+_GROUPED = r"(?:[1-9]\d{0,2}(?:[.,]\d{3})*|NA)?"
 _TRANSCRIPT = re.compile(r"(ensembl)?(transcript|tx|target)s?(stable)?(id|name)?(version)?")
 # Elsewhere, as in "AL627309.1" and "AT1G01010.2", the number tells genes or isoforms apart.
 _VERSION = re.compile(r"^(ENS[A-Z]*\d+|[NX][MR]_\d+)\.\d+")
@@ -147,6 +148,9 @@ def _from_table(file: File) -> Annotation:
     if "symbol" in table:
         table["symbol"] = table["symbol"].where(~table["symbol"].isin(["", "NA"]))
     if "length" in table:
+        text = table["length"]  # Beside a length of 900, "1.459" is a number of thousands.
+        if text.str.fullmatch(_GROUPED).all() and text.str.fullmatch(r"\d{3}").any():
+            table["length"] = table["length"].str.replace(r"[.,]", "", regex=True)
         choices = Choices(decimal="point" if from_workbook else None)
         table["length"] = typed(table["length"].tolist(), str(file), choices)
         lengths = pd.to_numeric(table["length"], errors="coerce")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from cellnorm.core.block import Array
+    from cellnorm.io.choices import Decimal
     from cellnorm.io.files import PathLike
 
 _SAMPLE = re.compile(r"sample(id|name)?|origident|library|batch|donor|patient")
@@ -28,9 +29,9 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 
 
-def join_labels(obs: pd.DataFrame, path: PathLike) -> pd.DataFrame:
+def join_labels(obs: pd.DataFrame, path: PathLike, decimal: Decimal | None) -> pd.DataFrame:
     """Return `obs` with the table's columns. Cells that it lacks get missing values."""
-    table = read_table(path)
+    table = read_table(path, decimal=decimal)
     keys = [table.index.tolist()]
     if any(names.CELL.fullmatch(names.plain(h)) for h in table) and not names.ROW_NAMES.fullmatch(
         names.plain(table.index.name or "")

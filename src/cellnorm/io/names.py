@@ -25,7 +25,7 @@ GENE_ID = _words(
     r"(gene|feature|entrez|entrezgene|ensembl|ensemblgene|genestable)ids?|ensembl|ensg|accession|entrez"
 )
 SYMBOL = _words(
-    r"(gene|hgnc|mgi|feature|externalgene)?symbols?|(gene|feature|externalgene|geneshort)names?"
+    r"(gene|hgnc|hugo|mgi|feature|externalgene)?symbols?|(gene|feature|externalgene|geneshort)names?"
 )
 GENE = _words(rf"genes?|features?|varnames|{GENE_ID.pattern}|{SYMBOL.pattern}")
 CELL = _words(r"(cell|sample|spot)s?(id|name|barcode)?s?|barcodes?|obsnames|bcwells|cb")

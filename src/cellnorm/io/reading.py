@@ -99,7 +99,7 @@ def read(
     if obs is not None:
         from cellnorm.io.labels import join_labels
 
-        adata.obs = join_labels(adata.obs, obs)
+        adata.obs = join_labels(adata.obs, obs, decimal)
     return adata
 
 

@@ -27,6 +27,7 @@ _ESTIMATORS = {
     "kallisto": ("estcounts", "tpm", "efflength"),
     "RSEM": ("expectedcount", "tpm", "effectivelength"),
 }
+_GDC = ("geneid", "genename", "unstranded", "tpmunstranded")
 _NAME_COLUMNS = ("name", "targetid", "transcriptid", "geneid")
 _FEATURECOUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
 _OLD_HTSEQ_ROWS = (
@@ -55,6 +56,8 @@ def _load(file: File, rows: Rows, layout: Layout, choices: Choices) -> Matrix | 
     header = [names.plain(title) for title in layout.header or ()]
     if layout.header and header[: len(_FEATURECOUNTS)] == _FEATURECOUNTS:
         return _featurecounts(rows, layout, layout.header, choices)
+    if set(_GDC) <= set(header):
+        return _gdc(file, rows, layout, header, choices)
     for tool, columns in _ESTIMATORS.items():
         if set(columns) <= set(header):
             layout = replace(layout, values=list(map(header.index, columns)))
@@ -121,6 +124,18 @@ def _strand(totals: Array, file: File, choices: Choices) -> str:
             f"{choices.spell('strand', likely)} or {choices.spell('strand', 'unstranded')}."
         )
     return likely
+
+
+def _gdc(file: File, rows: Rows, layout: Layout, header: list[str], choices: Choices) -> Matrix:
+    """Read STAR's counts as the Genomic Data Commons serves them, with its unstranded TPM."""
+    start = next(at for at, row in enumerate(rows.head) if names.ENSEMBL.match(row[0]))
+    columns = list(map(header.index, _GDC))
+    labels, values = read_body(
+        rows, Layout(layout.header, start, columns[:2], columns[2:]), choices
+    )
+    obs, layers = named(bulk_sample_names([file])), {"tpm": values.T[1:]}
+    origin = "the unstranded counts"
+    return Matrix(values.T[:1], obs, gene_table(*labels), origin, "counts", layers, alone=True)
 
 
 def _estimates(

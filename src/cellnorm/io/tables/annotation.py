@@ -12,6 +12,7 @@ from cellnorm.io import names
 from cellnorm.io.choices import Choices
 from cellnorm.io.files import blamed, files_at
 from cellnorm.io.matrix import named
+from cellnorm.io.tables.layout import counts_up
 from cellnorm.io.tables.numbers import decimal_mark, with_points
 from cellnorm.io.tables.rows import Rows, sheets_of
 
@@ -114,6 +115,7 @@ def _header(rows: Rows) -> tuple[int, list[str]]:
         if header is None or is_title or (len(row) == 1 < rows.width and _names_rows(below[0])):
             continue
         has_numbers = any(map(_NUMBER.fullmatch, header[1:]))
+        has_numbers &= not (rows.width > 2 and counts_up(header[1:]))  # Numbered clusters.
         if names.is_gene_or_barcode(header[0]) or (has_numbers and not _names_rows(header[0])):
             return at, numbered
         groups = [title for title in header[1:] if title]

@@ -100,10 +100,11 @@ def _numbers_rows(header: list[str], body: list[list[str]], position: int) -> bo
     """Whether a column of numbers only identifies the rows."""
     title = names.plain(header[position])
     fields = [row[position] for row in body]
-    return bool(names.ROW_NAMES.fullmatch(title)) or (len(fields) > 2 and _counts_up(fields))
+    return bool(names.ROW_NAMES.fullmatch(title)) or (len(fields) > 2 and counts_up(fields))
 
 
-def _counts_up(fields: list[str]) -> bool:
+def counts_up(fields: list[str]) -> bool:
+    """Whether fields are 0, 1, 2 and so on, or 1, 2, 3."""
     return any(fields == list(map(str, range(first, first + len(fields)))) for first in (0, 1))
 
 
@@ -145,7 +146,7 @@ def _header_above(rows: Rows, start: int, numeric: list[int]) -> list[str] | Non
 def _is_numeric_header(row: list[str], corner: int, numeric: list[int]) -> bool:
     fields = [row[position] for position in numeric]
     named_corner = names.ROW_NAMES.fullmatch(names.plain(row[corner]))
-    return bool(named_corner) or (len(fields) > 3 and _counts_up(fields))
+    return bool(named_corner) or (len(fields) > 3 and counts_up(fields))
 
 
 def _longest_run(values: list[int], text: set[int], header: list[str], rows: Rows) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # The earlier ones are the less likely inside a field.
 _HEAD_LINES = (8, 200)
 _HEAD_CHARACTERS = 2**18
+_DECIMAL = re.compile(r'"?(\d+(,\d+)?)?"?')
 _BLANK = ' \t,;|"\xa0'
 
 
@@ -133,8 +135,11 @@ def _separator(lines: list[str]) -> str:
         mark: _usual_width([_split(line, mark) for line in lines if mark in line])[0]
         for mark in _SEPARATORS
     }
-    if max(votes["|"], votes[" "]) > votes[","]:
-        del votes[","]  # They are decimal commas.
+    for mark in "| ":
+        fields = lines[-1].split(mark)
+        like_numbers = len(fields) > 2 and all(_DECIMAL.fullmatch(field) for field in fields[-2:])
+        if votes[mark] + like_numbers > votes[","]:
+            votes[","] = 0  # They are decimal commas.
     enough = max(0.7 * max(votes.values()), len(lines) / 2)
     likely = [mark for mark, count in votes.items() if count >= enough]
     return likely[0] if likely else max(votes, key=votes.__getitem__)
