@@ -80,8 +80,8 @@ def plan(matrices: Mapping[str, Any]) -> list[Family]:
             own = Graph(own.array.rechunk({0: "auto", 1: -1}))
         own = own.recipe or own if isinstance(own, Graph) else own
         base, function, same_pattern = own, None, own.format != "dense"
-        # A dense result of a file has smaller slabs than its counts, and so a pass of its own.
-        if isinstance(own, Derived) and (not own.dense or isinstance(own.base, Graph)):
+        # A dense result may have smaller slabs than its counts, and then has a pass of its own.
+        if isinstance(own, Derived) and own.spans == own.base.spans:
             base, function, same_pattern = own.base, own.function, own.same_pattern
         twin = patterns.get(base) if same_pattern else None
         if same_pattern and twin is None:

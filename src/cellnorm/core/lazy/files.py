@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,11 +36,11 @@ class FileMatrix(Stored):
     path: Path
     name: str
     stamp: tuple[int, ...] | None
-    size: tuple[int, int]
-    kind: Format
-    values: np.dtype[Any]
-    chunk_rows: int
-    indptr: Array | None = field(compare=False, repr=False)
+    shape: tuple[int, int]
+    format: Format
+    dtype: np.dtype[Any]
+    spans: list[Span] = field(compare=False, repr=False)
+    offsets: Array | None = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, element: Any) -> FileMatrix:
@@ -54,9 +54,9 @@ class FileMatrix(Stored):
             path, name, writable = Path(element.store.root).resolve(), element.path, False
         stamp = None if writable else _stamp(path, name)
         values = element if kind == "dense" else element["data"]
-        dtype, chunk_rows = values.dtype.newbyteorder("="), (values.chunks or (1,))[0]
+        dtype = values.dtype.newbyteorder("=")
         if kind == "dense":
-            return cls(path, name, stamp, shape, kind, dtype, chunk_rows, None)
+            return cls(path, name, stamp, shape, kind, dtype, _dense_spans(element), None)
         indptr = element["indptr"][...].astype(np.int64)
         if (
             len(indptr) != shape[kind == "csc"] + 1
@@ -65,47 +65,21 @@ class FileMatrix(Stored):
             or indptr[-1] > min(values.shape[0], element["indices"].shape[0])
         ):
             raise InputError(f"{path} is damaged: the offsets of {name} don't fit its values.")
-        return cls(path, name, stamp, shape, kind, dtype, chunk_rows, indptr)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values
-
-    @property
-    def format(self) -> Format:
-        return self.kind
-
-    @property
-    def offsets(self) -> Array | None:
-        return self.indptr
+        return cls(path, name, stamp, shape, kind, dtype, slabs.spans_by_values(indptr), indptr)
 
     @property
     def memo(self) -> dict[str, Any]:
         self._check()
         return {} if self.stamp is None else _memo(self)
 
-    @cached_property
-    def spans(self) -> list[Span]:
-        if self.indptr is not None:
-            return slabs.spans_by_values(self.indptr)
-        n_rows, n_columns = self.shape
-        rows = int(np.clip(slabs.DENSE_VALUES // n_columns, 1, slabs.SLAB_CELLS))
-        if self.chunk_rows <= 8 * rows:  # Then no chunk is decompressed twice.
-            rows = max(rows - rows % self.chunk_rows, self.chunk_rows)
-        return [(first, min(first + rows, n_rows)) for first in range(0, n_rows, rows)]
-
     def pin(self) -> object:
         return _Pin(self.path if self.stamp is not None and self.path.is_file() else None)
 
     def read(self, first: int, stop: int) -> Any:
         with self._element() as element:
-            if self.indptr is None:
+            if self.offsets is None:
                 return self._rows(element, first, stop)
-            indptr = self.indptr[first : stop + 1]
+            indptr = self.offsets[first : stop + 1]
             data, indices = (
                 self._rows(element[part], int(indptr[0]), int(indptr[-1]))
                 for part in ("data", "indices")
@@ -172,6 +146,14 @@ def is_matrix(element: Any) -> bool:
         kind = element.attrs.get("encoding-type")
         found = kind in ("csr_matrix", "csc_matrix") or "h5sparse_format" in element.attrs
     return found and 0 not in layout_of(element)[1]
+
+
+def _dense_spans(array: Any) -> list[Span]:
+    (n_rows, n_columns), chunk_rows = array.shape, (array.chunks or (1,))[0]
+    rows = int(np.clip(slabs.DENSE_VALUES // n_columns, 1, slabs.SLAB_CELLS))
+    if chunk_rows <= 8 * rows:  # Then no chunk is decompressed twice.
+        rows = max(rows - rows % chunk_rows, chunk_rows)
+    return [(first, min(first + rows, n_rows)) for first in range(0, n_rows, rows)]
 
 
 def _path_of(file: h5py.File) -> Path:

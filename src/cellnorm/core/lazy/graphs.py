@@ -71,7 +71,8 @@ class Graph(Slabs):
     """Any Dask array. A slab is a row of its chunks or, if it is cut by columns alone, a chunk."""
 
     def __init__(self, array: da.Array) -> None:
-        self.array = array
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.spans = list(self._keys)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Graph) and self.array.name == other.array.name
@@ -88,27 +89,15 @@ class Graph(Slabs):
         return getattr(self.array.dask.layers[self.array.name], "recipe", None)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.array.dtype
-
-    @property
     def by_columns(self) -> bool:
         tall = sparse.issparse(self.array._meta) or self.shape[0] > slabs.SLAB_CELLS
         return tall and self.array.numblocks[0] == 1 < self.array.numblocks[1]
 
     @cached_property
-    def format(self) -> Format:
+    def format(self) -> Format:  # type: ignore[override]
         if not self.peek(_is_sparse):  # An array's `meta` is often wrong about this.
             return "dense"
         return "csc" if self.by_columns else "csr"
-
-    @cached_property
-    def spans(self) -> list[Span]:
-        return list(self._keys)
 
     @cached_property
     def memo(self) -> dict[str, Any]:
@@ -134,7 +123,7 @@ class Graph(Slabs):
         layer = _DerivedLayer(tasks)
         layer.recipe = recipe
         graph = HighLevelGraph.from_collections(name, layer, dependencies=[self.array])
-        chunks = (tuple(stop - first for first, stop in self.spans), (recipe.n_columns,))
+        chunks = (tuple(stop - first for first, stop in self.spans), recipe.shape[1:])
         return da.Array(graph, name, chunks, meta=_empty(recipe.format, recipe.dtype))
 
     @property

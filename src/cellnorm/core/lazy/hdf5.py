@@ -38,7 +38,7 @@ def read_rows(dataset: h5py.Dataset, first: int, stop: int) -> Array:
 
 def _inflate(dataset: h5py.Dataset, first: int, filters: list[Any], out: Array) -> bool:
     """Fill `out` chunk by chunk. Give up at a chunk that was never written or skipped a filter."""
-    from isal import igzip_lib, isal_zlib
+    from isal import isal_zlib
 
     height, width = (*dataset.chunks, 1)[:2]
     table, stop = out.reshape(len(out), -1), first + len(out)
@@ -50,7 +50,7 @@ def _inflate(dataset: h5py.Dataset, first: int, filters: list[Any], out: Array) 
                 if skipped:
                     return False
                 raw = isal_zlib.decompress(packed, bufsize=height * width * out.itemsize)
-            except (RuntimeError, OSError, MemoryError, igzip_lib.IsalError):
+            except (RuntimeError, OSError, MemoryError, isal_zlib.error):  # type: ignore[misc]
                 return False
             octets = np.frombuffer(raw, np.uint8)
             if filters == _SHUFFLED_GZIP:

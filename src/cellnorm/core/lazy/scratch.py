@@ -68,29 +68,13 @@ class Spilled(Stored):
     """Slabs of rows in a scratch folder, each named after its first row."""
 
     scratch: Scratch
-    size: tuple[int, int]
-    kind: Format
-    values: np.dtype[Any]
-    cuts: list[Span]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values
-
-    @property
-    def format(self) -> Format:
-        return self.kind
-
-    @property
-    def spans(self) -> list[Span]:
-        return self.cuts
+    shape: tuple[int, int]
+    format: Format
+    dtype: np.dtype[Any]
+    spans: list[Span]
 
     def read(self, first: int, stop: int) -> Any:
-        top, end = next(span for span in self.cuts if span[0] <= first < span[1])
+        top, end = next(span for span in self.spans if span[0] <= first < span[1])
         slab = self.scratch.load(top)
         if isinstance(slab, tuple):
             slab = sparse.csr_matrix(slab, shape=(end - top, self.shape[1]), dtype=self.dtype)

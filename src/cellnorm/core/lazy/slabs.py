@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
@@ -30,27 +29,23 @@ DENSE_VALUES = 2**22
 
 
 class Slabs(ABC):
-    """A matrix cut into runs of rows or, if `by_columns`, of columns."""
+    """A matrix cut into runs of rows or, if `by_columns`, of columns.
 
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int]:
-        """Rows and columns."""
+    Attributes
+    ----------
+    shape, dtype, format
+        Those of the whole matrix.
+    spans
+        The first and the stop position of each slab.
+    offsets
+        The `indptr` of the whole sparse matrix, if it is known without a pass.
+    """
 
-    @property
-    @abstractmethod
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the values."""
-
-    @property
-    @abstractmethod
-    def format(self) -> Format:
-        """What the slabs are."""
-
-    @property
-    @abstractmethod
-    def spans(self) -> list[Span]:
-        """The first and the stop position of each slab."""
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    format: Format
+    spans: list[Span]
+    offsets: Array | None = None
 
     @abstractmethod
     def map(
@@ -62,11 +57,6 @@ class Slabs(ABC):
     def by_columns(self) -> bool:
         """Whether a slab is a run of columns."""
         return self.format == "csc"
-
-    @property
-    def offsets(self) -> Array | None:
-        """The `indptr` of the whole sparse matrix, if it is known without a pass."""
-        return None
 
     @cached_property
     def memo(self) -> dict[str, Any]:
@@ -105,41 +95,27 @@ class Stored(Slabs):
         return run(partial(_read_then, self, function), tasks, label)
 
 
-@dataclass(frozen=True, eq=False)
 class Derived(Stored):
     """`function(slab, first)` of each slab of rows: a normalized matrix, in float32.
 
     `same_pattern` says that each result stores the very entries that its slab does.
     """
 
-    base: Slabs
-    function: Callable[[Any, int], Any]
-    n_columns: int
-    dense: bool
-    same_pattern: bool
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.base.shape[0], self.n_columns
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32)
-
-    @property
-    def format(self) -> Format:
-        return "dense" if self.dense else "csr"
-
-    @property
-    def offsets(self) -> Array | None:
-        return self.base.offsets if self.same_pattern else None
-
-    @cached_property
-    def spans(self) -> list[Span]:
-        if not self.dense or not isinstance(self.base, Stored):
-            return self.base.spans
-        rows = max(2 * DENSE_VALUES // self.n_columns, 1)
-        return [part for span in self.base.spans for part in even_spans(*span, rows)]
+    def __init__(
+        self,
+        base: Slabs,
+        function: Callable[[Any, int], Any],
+        n_columns: int,
+        dense: bool,
+        same_pattern: bool,
+    ) -> None:
+        self.base, self.function, self.same_pattern = base, function, same_pattern
+        self.shape, self.dtype = (base.shape[0], n_columns), np.dtype(np.float32)
+        self.format = "dense" if dense else "csr"
+        self.offsets, self.spans = base.offsets if same_pattern else None, base.spans
+        if dense and isinstance(base, Stored):
+            rows = max(2 * DENSE_VALUES // n_columns, 1)
+            self.spans = [part for span in base.spans for part in even_spans(*span, rows)]
 
     def pin(self) -> object:
         return self.base.pin()
