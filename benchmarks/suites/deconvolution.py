@@ -106,9 +106,7 @@ def _speed():
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "cellnorm", "deconvolve", KANG_BULK, "--reference", kang]
         command += ["--method", "redeconv", "-o", folder, "--force"]
-        yield _timed(
-            "the same as a command", "kang_ifnb", harness.process(command, repeats=1), peer
-        )
+        yield _timed("the same as a command", "kang_ifnb", harness.process(command, repeats=1), 97)
     for method in ("robust", "redeconv"):
         for intervals in (False, True):
             ours = harness.python(cohort, 1000, method, intervals, repeats=1)
