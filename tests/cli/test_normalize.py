@@ -80,6 +80,7 @@ def test_existing_files_are_protected(command, tmp_path):
         (["--layer", "typo"], "no layers"),
         (["--min-counts", "1e9"], "Lower --min-counts"),
         (["--threads", "0"], "threads"),
+        (["--min-mean", "many"], "many"),
     ],
 )
 def test_bad_flags_end_with_a_message(command, tmp_path, flags, message):

@@ -7,7 +7,7 @@ import sys
 import warnings
 from typing import TYPE_CHECKING
 
-from cyclopts import App
+from cyclopts import App, CycloptsError
 
 from cellnorm._version import __version__
 from cellnorm.core.errors import InputError
@@ -40,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Note: {message}", file=sys.stderr)
         try:
-            app(arguments)
+            app(arguments, exit_on_error=False)
+        except CycloptsError:  # It has printed its own message.
+            sys.exit(1)
         except (InputError, OSError) as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(1)

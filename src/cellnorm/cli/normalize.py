@@ -106,6 +106,6 @@ def _dense_genes(adata: AnnData, options: Options) -> int:
 
 
 for _method in method_names():
-    app.command(
-        with_method_flags(normalize, options_class(_method)), name=_method.replace("_", "-")
-    )
+    _name = _method.replace("_", "-")
+    _command = with_method_flags(normalize, options_class(_method))
+    app.command(_command, name=_name, alias=_method if _method != _name else None)

@@ -126,7 +126,7 @@ def _pool_medians(
         for i in range(len(sizes)):
             high = running[(start + sizes[i]) % depth]
             guess = int(previous[i])
-            below = 0
+            below = guess * 0  # Not a literal, for which `_median` would be compiled again.
             for gene in range(n_genes):
                 value = high[gene] - low[gene]
                 values[gene] = value
