@@ -141,7 +141,7 @@ def _test(
         The change that a difference must exceed, in each of the three tests.
     offset
         How the overall change in expression is removed: by the median of the genes' ratios, or by
-        the ratio of medians, as published. With spike-ins, none keeps the change that they measured.
+        the ratio of medians, as published. With spike-ins, none keeps the change they measured.
     max_q_value
         A called change must also differ from 0 at this Benjamini-Hochberg level.
     """

@@ -211,7 +211,8 @@ def test_random_halves_of_sparse_counts_do_not_differ(n_first):
         assert ours[f"{test}_result"].str.endswith("+").sum() <= 2
     assert published["mean_result"].str.endswith("+").sum() > 100
     errors = np.log(model.size_factors / adata.obs["size_factor"]).groupby(adata.obs["half"]).mean()
-    assert errors[True] == pytest.approx(errors[False], abs=0.06)
+    # Three standard errors of a median of ratios that is given the true size factors.
+    assert errors[True] == pytest.approx(errors[False], abs=0.75 / np.sqrt(n_first))
 
 
 def test_a_tolerance_of_zero_tests_the_sign():

@@ -72,7 +72,7 @@ def compare(
 ) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     """Return a row for each gene, and each test's calibration. The groups share their genes."""
     by = criteria.offset
-    scale = 1.0 if by == "none" else offset(first.draws.mu, second.draws.mu, by)
+    scale = 1.0 if by == "none" else offset(first.draws, second.draws, by)
     columns: dict[str, Array] = {}
     calibrations, unmixed = [], np.zeros(len(selected), dtype=bool)
     for test, parameter in TESTS.items():

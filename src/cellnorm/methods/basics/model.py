@@ -54,7 +54,7 @@ class BasicsModel(ScalingModel):
             else:
                 posteriors, used = approximate_groups(data.counts, design, options)
         largest = posteriors[int(np.argmax([len(members) for members in design.members]))]
-        offsets = [1.0 if p is largest else offset(p.mu, largest.mu) for p in posteriors]
+        offsets = [1.0 if p is largest else offset(p, largest) for p in posteriors]
         tables = list(map(_summaries, posteriors, offsets))
 
         cells = _cell_columns(posteriors, tables, len(data.obs))

@@ -215,20 +215,24 @@ class Approximation(Posterior):
         return y[0] - self.beta @ terms + np.sign(_NORMAL_QUANTILES) * reach
 
 
-def offset(first: Array, second: Array, by: str = "ratios") -> float:
-    """Return the factor by which the first group's draws of mu exceed the second's overall.
+def offset(
+    first: Draws | Approximation, second: Draws | Approximation, by: str = "ratios"
+) -> float:
+    """Return the factor by which the first group's means exceed the second's overall.
 
     It is the median of the abundant genes' "ratios", or the ratio of their "medians". The latter
     is the published estimate. It rests on the few genes in the middle, and so is noisier.
     """
-    a, b = medians(first), medians(second)
+    a, b = medians(first.mu), medians(second.mu)
+    if by == "ratios":
+        # Weighing by cells keeps the smaller group's noise from choosing the genes.
+        weights = len(first.cells), len(second.cells)
+        means = np.average([a / np.median(a / b), b], axis=0, weights=weights)
+        least = min(_LEAST_MEAN, np.sort(means)[-_LEAST_ABUNDANT:][0])
+        return float(np.median((a / b)[means >= least]))
 
     def ratio(genes: Array | slice) -> float:
-        if by == "ratios":
-            return float(np.median(a[genes] / b[genes]))
-        return float(np.median(medians(first[:, genes].T) / medians(second[:, genes].T)))
+        return float(np.median(medians(first.mu[:, genes].T) / medians(second.mu[:, genes].T)))
 
     means = (a / ratio(slice(None)) + b) / 2
-    if by == "ratios":
-        return ratio(means >= min(_LEAST_MEAN, np.sort(means)[-_LEAST_ABUNDANT:][0]))
     return ratio(means >= min(_LEAST_MEAN, means.max()))
