@@ -154,3 +154,16 @@ def test_the_command_names_a_slip(command, small, tmp_path, monkeypatch, flags, 
     assert status == 1
     assert message in error
     assert not (tmp_path / "r.html").exists()
+
+
+def test_repeated_names_one_label_and_equal_depths_still_give_a_page(small, tmp_path):
+    counts = small.X.toarray().astype(float)
+    small.X = np.random.default_rng(0).multinomial(300, counts / counts.sum(axis=1, keepdims=True))
+    small.obs_names, small.var_names = ["cell"] * 160, ["a", "b"] * 200
+    small.obs["one"] = 7
+    found = cn.tl.compare(small, label_key="one", sample_key="one", n_splits=2)
+    assert not (found.table["status"] == "failed").any()
+    assert found.table["depth_in_embedding"].isna().all()
+    found.to_html(tmp_path / "r.html")
+    text = re.sub(r'src="[^"]*"', "", (tmp_path / "r.html").read_text(encoding="utf-8"))
+    assert not re.search(r"\bnan\b", text)

@@ -150,6 +150,8 @@ class Comparison:
                 f"It leads by more than chance explains{narrowly}: {self.title(others[0])} is "
                 f"next, and scores {behind:.1%} lower."
             )
+        if self.models[self.best].ranks_by == "variance":
+            lead += " Its residuals are for embedding: test for markers on log values."
         return f"{lead}{self._dissent}"
 
     @property
