@@ -46,6 +46,14 @@ def files(*sizes, gigabytes):
         yield paths
 
 
+def cached(path):
+    """Read a file once, so that every contender finds it in the page cache."""
+    with path.open("rb") as file:
+        while file.read(2**22):
+            pass
+    return path
+
+
 def tiles():
     """Return simulated cells, thinned at random in a few ways, with about 1,300 genes each."""
     seed = cn.datasets.simulate(_SEED_CELLS, N_GENES, n_types=10, depth=2700)

@@ -1,4 +1,7 @@
-"""1.3 million cells from disk: a fit, 2,000 variable genes and 50 components, on one thread."""
+"""1.3 million cells from disk: a fit, 2,000 variable genes and 50 components, on one thread.
+
+Each run is a whole process, with the file in the page cache as far as memory allows.
+"""
 
 from benchmarks import harness, large
 
@@ -9,7 +12,7 @@ def rows():
     with large.files(10_000, 130_000, 1_300_000, gigabytes=22) as (warm_up, tenth, whole):
         for method in METHODS:
             _, small, big = (
-                harness.process(large.pipeline(path, method), repeats=0)
+                harness.process(large.pipeline(large.cached(path), method), repeats=0)
                 for path in (warm_up, tenth, whole)
             )
             yield {

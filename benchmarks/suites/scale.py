@@ -42,6 +42,7 @@ def rows():
         output = path.with_name("out.h5ad")
 
         def run(command, threads):
+            large.cached(path)
             measured = harness.process(command, threads=threads, repeats=0)
             output.unlink(missing_ok=True)
             return measured
