@@ -27,7 +27,7 @@ def ax():
     return Figure().add_subplot()
 
 
-@pytest.mark.filterwarnings("always::cellnorm.core.errors.CellnormWarning")
+@pytest.mark.filterwarnings("always:The technical share")
 @pytest.mark.parametrize("name", ["variable-genes", "test", "variance"])
 def test_a_table_from_counts_or_a_saved_model_equals_the_functions(command, source, name):
     model, first, second = (source.with_name(n) for n in ("model.h5", "1.csv", "2.csv"))

@@ -40,7 +40,7 @@ class Basics(ScalingOptions):
         The sweeps before them, in which it tunes itself.
     n_cells
         The most cells to which the approximate mode fits the genes; every cell gets a size factor.
-        By default, as many as hold 30 million non-zero counts.
+        By default, as many as hold 20 million non-zero counts.
     mask_var
         A boolean `var` column of the genes to fit. Every gene is scaled.
     rng

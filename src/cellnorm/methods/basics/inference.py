@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # Where "auto" stops sampling, which is at about a minute and 600 MB of draws.
 _MOST_SAMPLED_VALUES = 10_000_000
 _MOST_SAMPLED_COLUMNS = 50_000  # Cells, plus the genes of every group.
-_VALUES_IN_MEMORY = 30_000_000
+_VALUES_IN_MEMORY = 20_000_000
 _LEAST_SAMPLE = 200  # Cells of each group, by default.
 _ROOM_BELOW, _ROOM_ABOVE = 4.0, 1.5  # How far a log size factor may lie from its total's.
 

@@ -27,7 +27,7 @@ WALK = 2.4
 _N_PARTITIONS = 24
 _BLOCK = 6  # Tied x that move together. In larger blocks more proposals fail than is gained.
 _WIDENING = 1.05
-_SINH_SCALE = 2.0  # Per standard deviation.
+_SINH_SCALE = 2.3  # Per standard deviation.
 _ACCEPTANCE = 0.38
 _TRUST = 30  # In the moments before a refit, as a number of draws.
 

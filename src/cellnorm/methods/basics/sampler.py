@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cellnorm.methods.basics.problem import Problem
 
 _REFITS = (0.25, 1.0)  # Of the warm-up. Each uses the sweeps since the one before.
+_X_STEPS, _Y_STEPS = 3, 2  # Fresh proposals for each gene in a sweep.
 _N_BENDS = 2  # The directions of the trend that mix worst.
 _REACH, _MARGIN = 8.0, 0.3  # The nodes span each u's mean, +- this many deviations and a margin.
 
@@ -95,13 +96,18 @@ class _Chain:
         genes, cells, u = self.genes, self.cells, self._u()
         likelihood, level = self.problem.likelihood.of_genes(self.nodes, u), u.mean()
         genes.aim(partial(self._gene_density, likelihood, self.trend))
-        for walk in (False, False, False, True)[: 3 + number % 2]:
-            genes.move_x(walk=walk, offset=level)
-        for walk in (False, False, True)[: 3 - number % 2]:
-            genes.move_y(walk=walk, x_offset=level)
+        for _ in range(_X_STEPS):
+            genes.move_x(walk=False, offset=level)
+        for _ in range(_Y_STEPS):
+            genes.move_y(walk=False, x_offset=level)
+        if number % 2:
+            genes.move_x(walk=True)
+        elif number % 4:
+            genes.move_y(walk=True)
         if self.trend is not None:
             (self._bend_trend if number % 2 else self._widen_errors)(likelihood, self.trend)
-        self._move_along_ridge(likelihood, u)
+        if self.spiked or not number % 2:  # Without spike-ins, the ridge is short.
+            self._move_along_ridge(likelihood, u)
         if self.trend is not None:
             self.terms = self._terms(genes.x)
             self.trend = self.trend.drawn(self.terms, genes.y, self.rng)
