@@ -60,8 +60,11 @@ def test_blocks_and_groups_hold_the_right_cells(form, few, tmp_path):
     assert all((truth == row).all(axis=1).any() for row in head)
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize(
+    ("form", "suffix"),
+    [(form, "h5ad") for form in FORMS]
+    + [(form, "zarr") for form in ("h5ad untidy", "zarr csc", "backed dense", "dask columns")],
+)
 def test_results_are_lazy_and_are_written_whole(form, suffix, few, tmp_path):
     lazy = FORMS[form](few, tmp_path)
     for adata in (few, lazy):

@@ -11,6 +11,8 @@ from functools import cache
 from operator import call
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from cellnorm.core.config import settings
 from cellnorm.core.errors import InputError, warn
 from cellnorm.core.parallel import thread_map
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_LARGEST_REUSED_BYTES = 31 * 2**20
 _CONNECT_SECONDS = 10
 _WIND_DOWN_SECONDS = 30
 _TASKS_PER_THREAD = 2  # In a batch. Two batches are under way at most, which bounds the results.
@@ -43,6 +46,8 @@ def active_client() -> Any:
 def run(function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], label: str) -> Iterator[T]:
     """Yield `function(*task)` in order. On a cluster, a task's arguments may be Dask's delayed."""
     if (client := active_client()) is None:
+        # Once glibc has seen a block this large freed, it keeps the slabs' pages for reuse.
+        np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         return track(thread_map(lambda task: function(*task), tasks), len(tasks), label)
     return track(_on_cluster(client, function, tasks), len(tasks), label)
 
