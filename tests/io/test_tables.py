@@ -65,6 +65,8 @@ def test_any_way_of_saving(tmp_path, separator, comma, quoting, ending, above, t
         "gene   a   b\nA      1   2\nB   3000   4\n",
         ",gene,a,b\n,A,1,2\n,,,\n,B,3000,4\n",
         "a,b,gene\n1,2,A\n3000,4,B\n",
+        "a,b,Length,Strand,Geneid\n1,2,900,+,A\n3000,4,800,-,B\n",
+        "strand,gene,a,b\n+,A,1,2\n-,B,3000,4\n",
         'gene,a,b,description\nA,1,2,first\nB,3000,4,"a, b"\n',
         "gene,entrez,length,a,b\nA,920,1500,1,2\nB,921,900,3000,4\n",
         "#gene\ta\tb\nA\t1\t2\n# a note\nB\t3000\t4\n",

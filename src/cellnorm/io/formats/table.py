@@ -112,12 +112,13 @@ def _name_column(labels: dict[str, list[str]], name: str) -> str:
     """Return the header of the column that names the rows. Row numbers are dropped."""
     first, fields = next(iter(labels.items()))
     text = [header for header, column in labels.items() if not all(map(is_number, column))]
+    likely = names.column_like(names.ROW_NAMES, text)
     if first in text:
-        return first
+        return likely if likely is not None and is_annotation(first) else first
     if text and not names.GENE.fullmatch(names.plain(first)):
         if not is_annotation(first):
             del labels[first]
-        return text[0]
+        return text[0] if likely is None else likely
     distinct_ids = all(map(str.isdecimal, fields)) and len(set(fields)) > 0.9 * len(fields)
     if not distinct_ids or not names.ROW_NAMES.fullmatch(names.plain(first)):
         raise InputError(
