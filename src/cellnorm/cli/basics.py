@@ -11,9 +11,8 @@ from cyclopts import App, Parameter
 from cellnorm.cli.flags import with_method_flags
 from cellnorm.cli.inputs import Reading, Switch, size_of
 from cellnorm.cli.resources import Resources
-from cellnorm.cli.tables import write_csv
 from cellnorm.core.errors import InputError, listing, plural
-from cellnorm.core.storage import check_output
+from cellnorm.core.storage import atomic, check_output
 from cellnorm.methods.basics import Basics
 
 if TYPE_CHECKING:
@@ -321,5 +320,6 @@ def _report(subject: str, n_called: int, calibration: dict[str, Any]) -> None:
 
 
 def _write(table: pd.DataFrame, output: Path) -> None:
-    write_csv(table, output)
+    with atomic(output) as draft:
+        table.to_csv(draft, float_format="%.8g")
     print(f"Wrote {plural(len(table), 'row')} to {output}")

@@ -6,8 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cellnorm.figures.sizes import name_ticks, panels, side_legend
-from cellnorm.figures.style import GREY, PALETTE, axes, colour, literal
+from cellnorm.figures.style import (
+    GREY,
+    PALETTE,
+    axes,
+    colour,
+    literal,
+    name_ticks,
+    panels,
+    side_legend,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence

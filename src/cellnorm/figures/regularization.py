@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cellnorm.figures.sizes import panels
-from cellnorm.figures.style import GREY, colour
+from cellnorm.figures.style import GREY, colour, panels
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -7,8 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cellnorm.core.errors import InputError
-from cellnorm.figures.style import GREY, PALETTE, axes, colour, literal
+from cellnorm.figures.style import (
+    GREY,
+    PALETTE,
+    axes,
+    colour,
+    literal,
+    name_ticks,
+    panels,
+    side_legend,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -16,40 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from cellnorm.core.block import Array
-
-_LEGEND_ENTRIES = 20
-
-
-def panels(given: Sequence[Axes] | None, n: int, size: tuple[float, float]) -> list[Axes]:
-    """Return the given axes, or `n` new ones of `size` each, side by side."""
-    if given is None:
-        from matplotlib import pyplot
-
-        figure = pyplot.figure(figsize=(n * size[0] + 1, size[1]), layout="constrained")
-        given = [figure.add_subplot(1, n, i + 1) for i in range(n)]
-    if not hasattr(given, "__len__") or len(given) != n:
-        raise InputError(f"This figure has {n} panels, so `ax` must be a list of {n} axes.")
-    return [axes(ax) for ax in given]
-
-
-def name_ticks(ax: Axes, names: Sequence[object] | pd.Index) -> None:
-    """Label the positions 0, 1, ... of the horizontal axis."""
-    labels = [literal(name) for name in names]
-    ax.set_xticks(range(len(labels)), labels, rotation=45, ha="right", rotation_mode="anchor")
-
-
-def side_legend(ax: Axes, handles: Sequence, names: Sequence[object] | pd.Index) -> None:
-    """Put a legend to the right, unless it would be too long to read."""
-    if 1 < len(names) <= 2 * _LEGEND_ENTRIES:
-        ax.legend(
-            handles,
-            [literal(name) for name in names],
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-            fontsize="small",
-            ncols=-(-len(names) // _LEGEND_ENTRIES),
-        )
 
 
 def gene_by_type(

@@ -1,7 +1,78 @@
-"""Figures. Each function takes `ax` and returns the axes."""
+"""Figures. Each function takes `ax`, and returns the axes that it drew on."""
 
-from cellnorm.pl.basics import *
-from cellnorm.pl.comparison import *
-from cellnorm.pl.count_depth import *
-from cellnorm.pl.deconvolution import *
-from cellnorm.pl.sctransform import *
+from cellnorm.pl.basics import basics_traces, basics_trend, basics_variable_genes, basics_volcano
+from cellnorm.pl.comparison import (
+    cell_totals,
+    consistency,
+    depth_by_group,
+    depth_in_embedding,
+    dominant_gene_effect,
+    dominant_genes,
+    false_differences,
+    free_slopes,
+    gene_depth_correlation,
+    gene_under_method,
+    label_purity,
+    mean_variance,
+    method_agreement,
+    method_count_depth,
+    method_embedding,
+    method_scores,
+    pool_stability,
+    residuals_by_depth,
+    sample_mixing,
+    scaling_dependent_markers,
+    score_gaps,
+    size_factors,
+    variance_by_depth,
+)
+from cellnorm.pl.count_depth import count_depth
+from cellnorm.pl.deconvolution import (
+    cell_sizes,
+    check_markers,
+    fractions,
+    fractions_against_truth,
+    gene_by_type,
+    renormalized_bulk,
+    type_sizes,
+)
+from cellnorm.pl.sctransform import sctransform
+
+__all__ = [
+    "basics_traces",
+    "basics_trend",
+    "basics_variable_genes",
+    "basics_volcano",
+    "cell_sizes",
+    "cell_totals",
+    "check_markers",
+    "consistency",
+    "count_depth",
+    "depth_by_group",
+    "depth_in_embedding",
+    "dominant_gene_effect",
+    "dominant_genes",
+    "false_differences",
+    "fractions",
+    "fractions_against_truth",
+    "free_slopes",
+    "gene_by_type",
+    "gene_depth_correlation",
+    "gene_under_method",
+    "label_purity",
+    "mean_variance",
+    "method_agreement",
+    "method_count_depth",
+    "method_embedding",
+    "method_scores",
+    "pool_stability",
+    "renormalized_bulk",
+    "residuals_by_depth",
+    "sample_mixing",
+    "scaling_dependent_markers",
+    "score_gaps",
+    "sctransform",
+    "size_factors",
+    "type_sizes",
+    "variance_by_depth",
+]

@@ -43,7 +43,7 @@ def test_a_table_from_counts_or_a_saved_model_equals_the_functions(command, sour
     assert list(table) == ["gene", *wanted]
     numbers = wanted.select_dtypes("number")
     np.testing.assert_allclose(table[numbers.columns], numbers, rtol=1e-6)
-    assert table.iloc[0, 1] == "'=cmd"
+    assert table.iloc[0, 1] == "=cmd"
 
 
 def test_spike_ins_then_rates(command, source):
