@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _LABEL = "Principal components"
 _GRAM_CELLS = 1400  # Enough work per block to pay for adding up its Gram matrix.
 _PLANNING_CELLS = 256
-_SPARSE_COST = 80  # One scattered product costs about this many of BLAS's.
+_SPARSE_COST = 35  # One scattered product costs about this many of BLAS's.
 
 
 @dataclass(frozen=True)
