@@ -65,6 +65,16 @@ def test_use_switches_between_results_and_keeps_log1p_true(droplet):
     np.testing.assert_array_equal(dense(droplet.layers["counts"]), counts)
 
 
+def test_corrected_counts_in_x_are_not_taken_for_counts(droplet):
+    truth = cn.fit(droplet, "psinorm").size_factors
+    cn.pp.sctransform(droplet, output="corrected_counts")
+    cn.pp.use(droplet, "sctransform")
+    with pytest.raises(cn.InputError, match=r'result .sctransform.*layer="counts"'):
+        cn.pp.psinorm(droplet)
+    droplet.X = droplet.layers["counts"].copy()
+    np.testing.assert_array_equal(cn.fit(droplet, "psinorm").size_factors, truth)
+
+
 def test_use_will_not_overwrite_other_counts(droplet):
     cn.pp.scran(droplet)
     droplet.layers["counts"], before = droplet.X * 2, droplet.X

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from cellnorm.core import slots
+from cellnorm.core import identity, provenance, slots
 from cellnorm.core.counts import Counts
 from cellnorm.core.errors import InputError, listing, plural
 
@@ -58,6 +58,8 @@ class Dataset:
             notes=notes,
             elsewhere=partial(slots.where_counts_are, adata, layer),
         )
+        if layer is None and not assume_counts:
+            _refuse_own_result(adata, counts)
         return cls(counts, adata.obs, adata.raw.var if slots.is_raw(adata, layer) else adata.var)
 
     def select(self, genes: Array) -> Dataset:
@@ -137,6 +139,19 @@ def matches(wanted: pd.Index[Any], among: pd.Index[Any]) -> Array:
     if wanted.is_unique and among.is_unique:
         return among.get_indexer(wanted)
     return _numbered(among).get_indexer(_numbered(wanted))
+
+
+def _refuse_own_result(adata: AnnData, counts: Counts) -> None:
+    """Corrected counts in `X` are whole numbers, so only their totals give them away."""
+    key = provenance.state(adata, "X")
+    if key is None or "counts" not in adata.layers or f"{key}_{provenance.TOTAL}" not in adata.obs:
+        return
+    totals = adata.obs[f"{key}_{provenance.TOTAL}"].to_numpy()
+    if not identity.within_totals(counts, totals):
+        raise InputError(
+            f'X holds the result {key!r}, not the counts. Those are in layers["counts"]: '
+            'pass layer="counts".'
+        )
 
 
 def _numbered(names: pd.Index[Any]) -> pd.MultiIndex:

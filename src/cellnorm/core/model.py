@@ -14,6 +14,7 @@ from scipy import sparse
 from cellnorm.core import identity
 from cellnorm.core.dataset import Dataset, matches, positions
 from cellnorm.core.errors import InputError, listing, plural, warn
+from cellnorm.core.provenance import TOTAL
 from cellnorm.core.scaling import Scaling
 from cellnorm.core.source import is_lazy
 
@@ -27,9 +28,6 @@ if TYPE_CHECKING:
     from cellnorm.core.counts import Counts
     from cellnorm.core.options import Options
     from cellnorm.core.transform import Transform
-
-TOTAL = "total_counts"
-"""The column of `Model.cells` by which a model recognizes the cells that it was fitted to."""
 
 _WITNESSES = "witnesses"
 _GIVEN_AS_VALUES = "<values>"

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 STATE = "cellnorm"
 """The key in `uns` for facts about the object itself, such as the result that is in `X`."""
 
+TOTAL = "total_counts"
+"""The column of a result by which the cells that it was fitted to are recognized."""
+
 DISPLACED = "original_X"
 """The layer that keeps an `X` of unknown origin when something else takes its place."""
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from cellnorm.core import provenance, slots
 from cellnorm.core.checks import why_not_counts
 from cellnorm.core.errors import InputError, listing, warn
+from cellnorm.core.identity import same_values
 from cellnorm.io.choices import says_counts
 from cellnorm.io.matrix import check_indices
 from cellnorm.io.names import storable
@@ -25,7 +26,6 @@ _CELLS_SAMPLED = 200
 
 def counts_to_x(adata: AnnData, file: object, choices: Choices, x_name: str = "X") -> AnnData:
     """Move the counts to `X`, keep what was there as a layer, and note where they came from."""
-
     if 0 in adata.shape:
         raise InputError(f"{file} is empty: it has {adata.n_obs} cells and {adata.n_vars} genes.")
     slot = counts_slot(adata, file, choices, x_name)
@@ -55,7 +55,6 @@ def counts_to_x(adata: AnnData, file: object, choices: Choices, x_name: str = "X
 
 def counts_slot(adata: AnnData, file: object, choices: Choices, x_name: str = "X") -> str | None:
     """Name the slot with the counts. Whole numbers come before fractions that might be counts."""
-
     if choices.layer is not None:
         return None if choices.layer == "X" else choices.layer
     layers = slots.layer_names(adata)
@@ -111,7 +110,6 @@ def _whole(matrix: Any) -> bool:
 
 
 def _fault(matrix: Any, file: object) -> str | None:
-
     check_indices(matrix, file)
     return why_not_counts(matrix)
 
@@ -119,18 +117,14 @@ def _fault(matrix: Any, file: object) -> str | None:
 def _shelter(adata: AnnData) -> str:
     """Name a layer for `X` that replaces nothing but a copy of it."""
     result = provenance.state(adata, "X")
-    if result is not None and (result not in adata.layers or _same(adata.X, adata.layers[result])):
+    if result is not None and (
+        result not in adata.layers or same_values(adata.X, adata.layers[result])
+    ):
         return str(result)
     name = provenance.DISPLACED
     while name in adata.layers:
         name += "_"
     return name
-
-
-def _same(first: Any, second: Any) -> bool:
-    if sparse.issparse(first) and sparse.issparse(second):
-        return not (first != second).nnz
-    return all(isinstance(m, np.ndarray) for m in (first, second)) and np.array_equal(first, second)
 
 
 def _widened(adata: AnnData, file: object) -> AnnData:

@@ -9,7 +9,8 @@ import numpy as np
 from cellnorm.core import identity, provenance, slots
 from cellnorm.core.dataset import Dataset, positions
 from cellnorm.core.errors import InputError
-from cellnorm.core.model import TOTAL, Model
+from cellnorm.core.model import Model
+from cellnorm.core.provenance import TOTAL
 from cellnorm.pp.annotations import annotate, detach, stored_model
 from cellnorm.reduction import variable_genes as selection
 from cellnorm.reduction.pca import principal_components

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from scipy import sparse
+from typing import TYPE_CHECKING
 
 from cellnorm.core import provenance, slots
 from cellnorm.core.checks import why_not_counts
 from cellnorm.core.errors import InputError
-from cellnorm.core.source import is_lazy, source_of
+from cellnorm.core.identity import same_values
 from cellnorm.pp.annotations import detach, stored_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-    from cellnorm.core.block import Array, Block
 
 
 def use(adata: AnnData, key: str, *, keep_layer: bool = True) -> None:
@@ -51,7 +46,7 @@ def use(adata: AnnData, key: str, *, keep_layer: bool = True) -> None:
     shelter = _shelter(
         adata, counts_by_decree=model.params["assume_counts"] and "layer" not in model.params
     )
-    if shelter in slots.layer_names(adata) and not _same(adata.X, adata.layers[shelter]):
+    if shelter in slots.layer_names(adata) and not same_values(adata.X, adata.layers[shelter]):
         raise InputError(
             f'X would go to layers["{shelter}"], which holds other values. Rename or delete that '
             "layer first."
@@ -76,33 +71,12 @@ def _shelter(adata: AnnData, *, counts_by_decree: bool) -> str | None:
     if adata.X is None:
         return None
     current = provenance.state(adata, "X")
-    if current is not None and current in adata.layers and _same(adata.X, adata.layers[current]):
+    if (
+        current is not None
+        and current in adata.layers
+        and same_values(adata.X, adata.layers[current])
+    ):
         return None
     if counts_by_decree or why_not_counts(adata.X) is None:
         return "counts"
     return provenance.DISPLACED if current is None else None
-
-
-def _same(first: Any, second: Any) -> bool:
-    if first is second:
-        return True
-    if is_lazy(first) or is_lazy(second):
-        if getattr(first, "name", 1) == getattr(second, "name", 2):
-            return True  # Dask names an array after what it computes.
-        return bool(np.array_equal(_fingerprints(first), _fingerprints(second)))
-    if sparse.issparse(first) or sparse.issparse(second):
-        return not (sparse.csr_matrix(first) != sparse.csr_matrix(second)).nnz
-    return bool(np.array_equal(first, second))
-
-
-def _fingerprints(matrix: Any) -> Array:
-    return np.concatenate(list(source_of(matrix).map(_row_hashes, "Comparing matrices")))
-
-
-def _row_hashes(block: Block) -> Array:
-    """Hash each row in 64 bits, whatever the order of its entries and its stored zeros."""
-    mixed = block.indices.astype(np.uint64) << 32 | block.data.view(np.uint32)
-    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        mixed = (mixed ^ mixed >> 31) * np.uint64(odd)
-    running = np.r_[np.uint64(0), np.cumsum(mixed * (block.data != 0))]
-    return np.diff(running[block.indptr])

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from cellnorm.core.errors import InputError, listing, plural, warn
-from cellnorm.core.model import TOTAL, Model
+from cellnorm.core.model import Model
 from cellnorm.core.parallel import serial_blas
+from cellnorm.core.provenance import TOTAL
 from cellnorm.methods.linnorm import stable
 from cellnorm.methods.linnorm.multiplier import best_multiplier, objective, upper_scale
 from cellnorm.methods.linnorm.power import PowerLaw, fit_cells, log_scales

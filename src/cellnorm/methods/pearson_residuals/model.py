@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from cellnorm.core.model import TOTAL, Model
+from cellnorm.core.model import Model
+from cellnorm.core.provenance import TOTAL
 from cellnorm.core.residuals import Residuals
 from cellnorm.core.scaling import Scaling
 from cellnorm.reduction.moments import gene_sums

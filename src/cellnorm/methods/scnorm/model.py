@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from cellnorm.core.errors import InputError, listing, plural, warn
-from cellnorm.core.model import TOTAL, Model
+from cellnorm.core.model import Model
 from cellnorm.core.parallel import serial_blas
+from cellnorm.core.provenance import TOTAL
 from cellnorm.methods.scnorm import across, tables
 from cellnorm.methods.scnorm.scaling import GroupScaling
 from cellnorm.methods.scnorm.search import ConditionFit, fit_condition
