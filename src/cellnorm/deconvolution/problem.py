@@ -83,7 +83,7 @@ class Problem:
             usable = ~_unreliable(bulk.genes, signature.genes, match)
         types = Roster(shared.types)
         types.drop(shared.n_cells < min_cells, f"fewer than {min_cells} cells")
-        types.drop(~shared.means[usable].any(axis=0), "no count in the shared genes")
+        types.drop(~np.any(shared.means[usable], axis=0), "no count in the shared genes")
         if method == "redeconv":
             markers, marked = _stable_markers(signature, match, types.kept, n_markers)
             types.drop(~marked, "no marker gene")

@@ -229,7 +229,7 @@ def _gene_columns(fits: Sequence[Estimate], summaries: Sequence[Summary]) -> dic
         for j in range(coefficients.shape[1]):
             name = ("intercept", "slope", f"effect{j - 2}")[min(j, 2)]
             found[prefix + name] = coefficients[:, j]
-    return {"fitted": found["fitted"].all(axis=0), **_numbered(found)}
+    return {"fitted": np.all(found["fitted"], axis=0), **_numbered(found)}
 
 
 def _numbered(found: Mapping[str, Array]) -> dict[str, Array]:

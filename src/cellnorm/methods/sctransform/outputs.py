@@ -46,7 +46,7 @@ class Corrected(SparseTransform):
         covariates = self.covariates[block.rows]
         # A zero can rise only in a cell below the target, and then to less than the target mean.
         can_rise = (depths > 0) & ((depths < 1) | bool(covariates.size))
-        abundant = (self.targets > 0.5).any(axis=0)
+        abundant = np.any(self.targets > 0.5, axis=0)
         room = len(block.data) + int(can_rise.sum()) * int(abundant.sum()) + 1
         data, indices = np.empty(room, np.float32), np.empty(room, np.int32)
         cells, genes = (depths, groups, covariates), (self.targets, self.alphas, self.effects)

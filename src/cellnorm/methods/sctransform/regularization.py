@@ -35,7 +35,7 @@ def find_outliers(raw: Parameters, summary: Summary) -> Array:
     columns = np.vstack([_log_factors(raw, summary), *raw.coefficients])
     columns = columns[np.ptp(columns, axis=1) > 0]
     scores = np.minimum(_scores(columns, np.ceil(bins)), _scores(columns, np.ceil(bins + 0.5)))
-    return (scores > _OUTLIER_SCORE).any(axis=0)
+    return np.any(scores > _OUTLIER_SCORE, axis=0)
 
 
 def smooth(

@@ -66,7 +66,7 @@ class Summary:
     @property
     def in_every_group(self) -> Array:
         """Whether each gene has a count in all groups."""
-        return (self.sums[:, :, _DETECTED] > 0).all(axis=0)
+        return np.all(self.sums[:, :, _DETECTED] > 0, axis=0)
 
     @property
     def means(self) -> Array:
