@@ -77,7 +77,10 @@ class Measures:
         row = {
             "rare_score": scores[:, rare_cells(groups)].mean(),
             "depth_in_embedding": structure.depth_explained(embedding.scores, cells.totals, groups),
-            "gene_depth_correlation": genes["depth_correlation"].iloc[panel.abundant].median(),
+            "gene_depth_correlation": genes["depth_correlation"]
+            .iloc[panel.abundant]
+            .dropna()
+            .median(),
             "variance_slope": by_gene.variance_slope(panel),
             "false_differences": genes["false_difference"].sum(),
             "false_differences_t": genes["false_difference_t"].sum(),

@@ -210,7 +210,7 @@ def agreement(found: Comparison) -> Section:
     own = {on: table.loc[found.best, found.ranked[1:]] for on, table in found.agreement.items()}
     answer = (
         f"The median other method shares {own['variable_genes'].median():.0%} of its variable "
-        f"genes and {written(own['markers'].median(), '{:.0%}')} of its top markers with "
+        f"genes and {written(own['markers'].dropna().median(), '{:.0%}')} of its top markers with "
         f"{found.title(found.best)}, and their clusters agree at {own['clusters'].median():.2f}, "
         "where 1 is identical. Trust most the findings that hold under several methods."
     )
