@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _HEAD_RUNS = 4
-_GROUPS_PER_SLAB = 64
-_MOST_SLABS_DEALT = 6
 CELLS_IN_MEMORY = 8192
 """Groups of more cells than this, all told, are gathered through scratch files."""
 
@@ -138,23 +136,16 @@ class LazySource(Source):
         ends: Array,
         label: str,
     ) -> Iterator[T]:
-        """One pass saves runs of slabs group by group; then each group collects its own."""
+        """One pass saves each slab's cells group by group; then each group collects its own."""
         rows, offsets = by_rows(self.matrix), self.matrix.offsets
         n_values = offsets[-1] if offsets is not None and self.reader.genes is None else 0
         scratch = Scratch(n_values * len(cells) / self.shape[0])
-        # A piece is saved for each task and group, so many groups get longer tasks.
-        size = int(np.clip(len(ends) // _GROUPS_PER_SLAB, 1, _MOST_SLABS_DEALT))
-        tasks: list[Task] = []
-        for first in range(0, len(dealt), size):
-            own = dealt[first : first + size]
-            places = np.concatenate([places for _, places in own])
-            order = np.argsort(places)
-            chosen = [cells[places] - span[0] for span, places in own]
-            task = (len(tasks), chosen, order, np.searchsorted(places[order], ends))
-            tasks.append(([span for span, _ in own], task))
+        tasks: list[Task] = [
+            ([span], (i, cells[places] - span[0], np.searchsorted(places, ends)))
+            for i, (span, places) in enumerate(dealt)
+        ]
         starts = np.array(list(rows.map(partial(_deal, self.reader, scratch), tasks, "Regrouping")))
-        task_of = np.unique(slab_of, return_inverse=True)[1] // size
-        parts = enumerate(np.split(task_of, ends[:-1]))
+        parts = enumerate(np.split(slab_of, ends[:-1]))
         jobs = [(i, starts[:, i], np.argsort(np.argsort(own, kind="stable"))) for i, own in parts]
         yield from run(partial(_collect, scratch, self.shape[1], function), jobs, label)
 
@@ -187,12 +178,8 @@ def _thin(reader: _Reader, n_cells: int, slab: Any, _: int) -> Block:
 
 
 def _deal(reader: _Reader, scratch: Scratch, parts: Iterable[Any], task: Any) -> Array:
-    name, chosen, order, ends = task
-    block = Block.stack(
-        [_take(reader, [slab], rows) for slab, rows in zip(parts, chosen, strict=True)]
-    )
-    block = block.take(order)
-    arrays, firsts = packed(block), np.r_[0, ends[:-1]]
+    name, rows, ends = task
+    arrays, firsts = packed(_take(reader, parts, rows)), np.r_[0, ends[:-1]]
     present = np.flatnonzero(ends > firsts)
     starts = np.full(len(ends), -1)
     starts[present] = scratch.save(name, (cut(arrays, firsts[i], ends[i]) for i in present))
