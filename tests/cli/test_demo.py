@@ -10,5 +10,5 @@ def test_demo_recovers_the_truth_and_ends_with_the_report(command, tmp_path):
     assert float(error["scran"]) < 0.6 * float(error["Shifted log"])
     assert float(re.search(r"all mixtures is (\d\.\d+)", out)[1]) < 0.05
     assert out.splitlines()[-1].endswith("demo_report.html")
-    assert "Simulated cells" in (tmp_path / "new" / "demo_report.html").read_text()
+    assert "simulated cells" in (tmp_path / "new" / "demo_report.html").read_text()
     assert cn.read(tmp_path / "new" / "demo_cells.h5ad").n_obs == 1500

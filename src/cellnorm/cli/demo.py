@@ -46,7 +46,7 @@ def demo(
         _show_size_factors(comparison, cells)
         _show_deconvolution(cells, cn.datasets.simulate_bulk(others))
         print(f"\nWhich method suits these cells, judged without the truth:\n\n{comparison}")
-        comparison.to_html(output / "demo_report.html", title="Simulated cells")
+        comparison.to_html(output / "demo_report.html", title="simulated cells")
     print(f"\nWrote {output / 'demo_cells.h5ad'}, to try the other commands on.")
     print(f"Open the report: {output / 'demo_report.html'}")
 
