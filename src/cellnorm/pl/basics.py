@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
     from cellnorm.core.model import Model
 
-__all__ = ["basics_traces", "basics_trend", "basics_variable_genes", "basics_volcano"]
 
 _N_TRACES = 4
 

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from cellnorm.core.model import Model
     from cellnorm.core.options import Column
 
-__all__ = ["count_depth"]
 
 _COLUMNS = 3
 

@@ -24,15 +24,6 @@ if TYPE_CHECKING:
     from cellnorm.core.model import Model
     from cellnorm.deconvolution.result import Deconvolution
 
-__all__ = [
-    "cell_sizes",
-    "check_markers",
-    "fractions",
-    "fractions_against_truth",
-    "gene_by_type",
-    "renormalized_bulk",
-    "type_sizes",
-]
 
 Kind = Literal["cell", "rna"]
 

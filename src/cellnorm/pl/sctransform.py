@@ -12,8 +12,6 @@ if TYPE_CHECKING:
 
     from cellnorm.core.model import Model
 
-__all__ = ["sctransform"]
-
 
 def sctransform(
     adata: AnnData,

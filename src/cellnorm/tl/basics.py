@@ -17,15 +17,6 @@ if TYPE_CHECKING:
     from cellnorm.core.model import Model
     from cellnorm.core.options import Column
 
-__all__ = [
-    "basics_annotate",
-    "basics_rates",
-    "basics_summary",
-    "basics_test",
-    "basics_variable_genes",
-    "basics_variance",
-    "ercc_molecules",
-]
 
 _LOG2_FOLD = 0.5849625007211562  # Of 1.5.
 _LOG_FOLD = 0.4054651081081644

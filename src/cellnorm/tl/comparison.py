@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from cellnorm.comparison.result import Comparison
     from cellnorm.core.options import Column, Seed
 
-__all__ = ["compare"]
-
 
 def compare(
     adata: AnnData,

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from cellnorm.core.model import Model
     from cellnorm.core.options import Column, Seed
 
-__all__ = ["count_depth"]
-
 
 def count_depth(
     adata: AnnData,

@@ -27,16 +27,6 @@ if TYPE_CHECKING:
 
     from cellnorm.core.options import Column, Seed
 
-__all__ = [
-    "Deconvolution",
-    "Signature",
-    "build_signature",
-    "check_markers",
-    "deconvolve",
-    "load_signature",
-    "renormalize_bulk",
-]
-
 
 def deconvolve(
     bulk: AnnData | pd.DataFrame,
